@@ -1,0 +1,63 @@
+"""Commands that ask about a store."""
+
+from json import dumps
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from audiolake.cli import output
+from audiolake.cli.options import Store, Version, Where, selected
+from audiolake.sql.query import relation
+from audiolake.store.errors import check_choice
+from audiolake.store.units import format_seconds
+
+app = typer.Typer()
+
+
+@app.command()
+def info(
+    store: Store,
+    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    where: Where = None,
+    version: Version = None,
+) -> None:
+    """Show a store's rows, hours, version and columns.
+
+    Example: audiolake info corpus --json
+    """
+    facts = selected(store, version, where).info()
+    if json:
+        typer.echo(dumps(facts, ensure_ascii=False, indent=2))
+        return
+    typer.echo(f"{store}: {facts['rows']:,} rows, {format_seconds(facts['seconds'])}, version {facts['version']}")
+    width = max(map(len, facts["columns"]))
+    for name, kind in facts["columns"].items():
+        note = " (partitions the table)" if name in facts["partition_by"] else ""
+        typer.echo(output.visible(f"  {name:{width}}  {kind}{note}"))
+
+
+@app.command()
+def sql(
+    store: Store,
+    query: Annotated[str, Argument(metavar="QUERY", help="DuckDB SQL. The table is `manifest`.")],
+    format: Annotated[str, Option(metavar="table|csv|jsonl", help="How to print the result.")] = "table",
+    version: Version = None,
+) -> None:
+    """Answer a SQL query, without reading any audio.
+
+    Example: audiolake sql corpus "select speaker, sum(duration) from manifest group by 1"
+    """
+    check_choice("--format", format, output.PRINTERS)
+    with relation(selected(store, version).selection, query) as result:
+        output.PRINTERS[format](result)
+
+
+@app.command()
+def files(store: Store, where: Where = None, version: Version = None) -> None:
+    """List the Parquet files of one version, for any Parquet reader.
+
+    Example: audiolake files corpus --version 1
+    """
+    for path in selected(store, version, where).files():
+        typer.echo(path)

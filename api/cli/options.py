@@ -1,0 +1,35 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import audiolake as al
+
+Store = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
+Version = Annotated[int | None, typer.Option(metavar="N", help="Use this version, not the latest.")]
+Where = Annotated[str | None, typer.Option(metavar="SQL", help="Only the rows that meet this condition.")]
+Jobs = Annotated[int | None, typer.Option(metavar="N", help="Processes to use; by default one per core, up to 8.")]
+
+
+def selected(store: str, version: int | None = None, where: str | None = None) -> al.Dataset:
+    dataset = al.open(store, version)
+    return dataset if where is None else dataset.filter(where)
+
+
+def pairs(items: Sequence[str] | None, form: str) -> dict[str, str]:
+    """Split NAME=VALUE arguments. `form` shows the expected shape in the error."""
+    found = {}
+    for item in items or ():
+        name, equals, value = item.partition("=")
+        if not name.strip() or not equals:
+            raise al.UsageError(f"{item!r} is not of the form {form}.")
+        found[name.strip()] = value
+    return found
+
+
+def names(items: Sequence[str] | str | None) -> list[str]:
+    """Read column names, given with commas or by repeating the option."""
+    items = [items] if isinstance(items, str) else items or ()
+    return [name.strip() for item in items for name in item.split(",") if name.strip()]

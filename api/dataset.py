@@ -1,0 +1,21 @@
+"""The Dataset, and opening one."""
+
+from typing import TYPE_CHECKING
+
+from audiolake.sql.selection import Selection
+from audiolake.store import log, storage
+from audiolake.view import View
+
+if TYPE_CHECKING:
+    from audiolake.formats.ingest.run import Ingested
+
+
+class Dataset(View):
+    """The rows of one version of a store, or those of them that pass some filters."""
+
+    ingested: "Ingested | None" = None  # set on what `ingest` returns
+
+
+def open(store: storage.PathLike, version: int | None = None) -> Dataset:
+    """Open the latest version of a store, or an earlier one. Later commits do not change what it holds."""
+    return Dataset(Selection(log.load(storage.absolute(store), version)))

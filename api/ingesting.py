@@ -1,0 +1,82 @@
+"""`audiolake.ingest`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from audiolake.dataset import Dataset
+from audiolake.formats.source import ReadOptions
+from audiolake.sql.selection import Selection
+from audiolake.store import storage
+from audiolake.store.audio.encode import OPUS_BITRATE
+from audiolake.store.pool import Pool
+from audiolake.store.shards import SHARD_BYTES
+from audiolake.store.storage import PathLike
+from audiolake.store.units import parse_size
+
+
+def ingest(
+    source: PathLike | Sequence[PathLike],
+    store: PathLike,
+    *,
+    format: str | None = None,
+    root: PathLike | None = None,
+    encoding: str | None = None,
+    link: bool = False,
+    probe: bool = True,
+    codec: str | None = None,
+    sample_rate: int | None = None,
+    bitrate: int = OPUS_BITRATE,
+    set: Mapping[str, Any] | None = None,
+    partition_by: str | Sequence[str] | None = None,
+    on_error: str = "fail",
+    jobs: int | None = None,
+    id_prefix: str = "",
+    on_duplicate: str = "fail",
+    shard_size: int | str = SHARD_BYTES,
+) -> Dataset:
+    """Add one or more sources to a store, making it if need be, in one commit. Return the whole store.
+
+    Args:
+        format: The sources' format, if it is not to be detected.
+        root: The folder that relative audio paths start from.
+        encoding: The text's encoding, where it is not Unicode.
+        link: Leave the audio where it is.
+        probe: If false, trust the manifest's durations and rates. With `link`, no audio is opened.
+        codec: Transcode to "flac", "wav" or "opus".
+        sample_rate: Resample to this rate.
+        bitrate: Kilobits per second and channel, for Opus.
+        set: Constant columns, such as {"language": "en"}.
+        partition_by: The columns that split a new store's Parquet files into folders.
+        on_error: "fail" commits nothing; "skip" commits the good rows and lists the others.
+        jobs: How many processes to use; by default one per core, up to 8.
+        id_prefix: Text to put before every id.
+        on_duplicate: For an id that is taken: "fail", "skip" the new row, or "replace" the old one.
+        shard_size: The size of a full shard.
+
+    The result's `ingested` counts the rows that were added and skipped.
+    """
+    from audiolake.formats.ingest import session
+
+    sources = [source] if isinstance(source, str | os.PathLike) else source
+    snapshot, report = session.ingest(
+        [storage.absolute(path) for path in sources],
+        storage.absolute(store),
+        format=format,
+        reading=ReadOptions(None if root is None else storage.absolute(root), encoding),
+        link=link,
+        probe=probe,
+        codec=codec,
+        sample_rate=sample_rate,
+        bitrate=bitrate,
+        constants=set or {},
+        partition_by=[partition_by] if isinstance(partition_by, str) else partition_by or [],
+        on_error=on_error,
+        on_duplicate=on_duplicate,
+        id_prefix=id_prefix,
+        shard_size=parse_size(shard_size),
+        pool=Pool(jobs),
+    )
+    dataset = Dataset(Selection(snapshot))
+    dataset.ingested = report
+    return dataset

@@ -1,0 +1,120 @@
+"""An ingest's options, its hold on the store's folder, and the tidying up after it."""
+
+import logging
+import tempfile
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from audiolake.formats import detect
+from audiolake.formats.ingest import ledger
+from audiolake.formats.ingest.job import Job
+from audiolake.formats.ingest.run import Ingested, Run
+from audiolake.formats.ingest.skipped import Skipped
+from audiolake.formats.source import ReadOptions
+from audiolake.sql import engine
+from audiolake.store import folder, log, shards, storage
+from audiolake.store.audio.encode import CODECS, OPUS_RATES
+from audiolake.store.errors import DataError, UsageError, check_choice, check_positive
+from audiolake.store.pool import Pool
+from audiolake.store.progress import Progress
+from audiolake.store.snapshot import TABLE_FOLDER, Snapshot, digest
+
+# An ingest stopped by bad data removes what it wrote, unless it has packed this many shards.
+SHARDS_WORTH_KEEPING = 16
+logger = logging.getLogger("audiolake")
+
+
+def ingest(
+    sources: Sequence[str],
+    root: str,
+    *,
+    format: str | None,
+    reading: ReadOptions,
+    link: bool,
+    probe: bool,
+    codec: str | None,
+    sample_rate: int | None,
+    bitrate: int,
+    constants: Mapping[str, Any],
+    partition_by: Sequence[str],
+    on_error: str,
+    on_duplicate: str,
+    id_prefix: str,
+    shard_size: int,
+    pool: Pool,
+) -> tuple[Snapshot, Ingested]:
+    """Add the sources' rows to the store at `root` in one commit. `audiolake.ingest` explains the options."""
+    check_choice("--on-error", on_error, ("fail", "skip"))
+    check_choice("--on-duplicate", on_duplicate, ("fail", "skip", "replace"))
+    check_positive("--shard-size", shard_size)
+    _check_coding(link, codec, sample_rate, bitrate)
+    if reserved := {name.lower() for name in constants} & {"id", "duration", "audio", "supervisions", ""}:
+        raise UsageError(f"--set cannot set the column {reserved.pop()!r}. Choose another name.")
+    chunks = detect.chunks(sources, format, reading)
+    is_new = not storage.is_folder(root)
+    if log.exists(root):
+        log.load(root)  # refuses someone else's table, or a newer format
+    folder.claim(root)
+
+    shaping = link, probe, codec, sample_rate, bitrate, tuple(constants.items()), id_prefix
+    key = digest(list(sources), format, reading, *shaping)
+    staging = storage.join(root, "staging", key)
+    try:
+        with storage.hold(staging), tempfile.TemporaryFile() as file, engine.connect(memory=ledger.MEMORY) as db:
+            job = Job(root, key, *shaping, on_error == "fail", shard_size, _shard_prefix(staging))
+            skipped = Skipped(file, stops_on_error=job.stops_on_error)
+            run = Run(job, pool, Progress(), ledger.Ledger(db), skipped)
+            try:
+                with pool, run.progress:
+                    run.read(chunks)
+                    snapshot, report = run.commit(sources, list(dict.fromkeys(partition_by)), on_duplicate)
+            except BaseException as error:
+                if not run.may_have_committed:
+                    run.discard_parts()
+                    if isinstance(error, DataError | UsageError) and len(_own_shards(job)) < SHARDS_WORTH_KEEPING:
+                        _tidy(job, keep=set())
+                raise
+            _tidy(job, keep=run.shards)
+    finally:
+        if not log.exists(root):
+            storage.remove_if_empty(storage.join(root, "staging"))
+            if not storage.is_folder(storage.join(root, "staging")):  # so no other ingest is at work
+                storage.remove_tree(storage.join(root, TABLE_FOLDER))
+        folder.release(root, remove_root=is_new)
+    if report.skipped:
+        logger.warning("Skipped %s rows. Each is listed with its reason in %s", f"{report.skipped:,}", report.skipped_file)
+    return snapshot, report
+
+
+def _check_coding(link: bool, codec: str | None, sample_rate: int | None, bitrate: int) -> None:
+    check_positive("--sample-rate", sample_rate, whole=True)
+    check_positive("--bitrate", bitrate)
+    if codec is not None:
+        check_choice("--codec", codec, CODECS)
+    if link and (codec or sample_rate):
+        raise UsageError("--link leaves audio as it is, so it cannot go with --codec or --sample-rate. Drop one.")
+    if codec == "opus" and sample_rate not in (None, *OPUS_RATES):
+        raise UsageError(f"Opus has no rate of {sample_rate} Hz. Choose from {', '.join(map(str, OPUS_RATES))}.")
+
+
+def _shard_prefix(staging: str) -> str:
+    """Return what starts the names of this job's shards: the same after a crash, new after a tidy end."""
+    path = storage.join(staging, "prefix")
+    if storage.stat(path) is None:
+        storage.write(path, uuid.uuid4().hex[:12].encode())
+    return storage.read(path).decode()
+
+
+def _own_shards(job: Job) -> set[str]:
+    _, names = storage.listing(storage.join(job.root, "shards"))
+    return {f"shards/{name}" for name in names if name.startswith(job.shard_prefix)}
+
+
+def _tidy(job: Job, keep: set[str]) -> None:
+    # A run killed just after its commit leaves its staging folder, and shards that the table does use.
+    commits = log.history(job.root) if log.exists(job.root) else []
+    earlier = sum(commit.get("shards") == job.shard_prefix for commit in commits) > bool(keep)
+    for shard in () if earlier else _own_shards(job) - keep:
+        shards.remove(job.root, shard)
+    storage.remove_tree(job.staging)

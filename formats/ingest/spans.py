@@ -1,0 +1,102 @@
+"""From what a source declared and what was measured to the rows' audio values."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from audiolake.formats.ingest.measure import MEASURED
+from audiolake.store.schema import AUDIO, fields_of, flat, struct_of
+from audiolake.store.units import END_TOLERANCE
+
+Problem = tuple[np.ndarray, Callable[[int], str]]
+_SLACK = END_TOLERANCE + 1e-6
+
+
+def resolve(reference: pa.Array, measured: pa.Table | None) -> tuple[pa.Array, np.ndarray, list[Problem]]:
+    """Return the AUDIO values, their seconds, and what is wrong. `measured` has a row for each, or is None."""
+    count = len(reference)
+    said = fields_of(reference)
+    found = {f.name: pa.nulls(count, f.type) if measured is None else flat(measured[f.name]) for f in MEASURED}
+    opened = found["path"].is_valid()
+    known = {name: pc.coalesce(found[name], said[name]) for name in ("path", "size", "sample_rate", "channels")}
+    known["total_frames"] = pc.coalesce(found["total_frames"], said["total_frames"])
+
+    rate, total = _floats(known["sample_rate"]), _floats(known["total_frames"])
+    rate[rate <= 0] = np.nan
+    length = total / rate
+    start = np.nan_to_num(_floats(said["start"]))
+    end = start + _floats(said["duration"])
+    # A source that states its recording's length is exact, so only a cut that reaches that length moves.
+    stated = (_floats(said["total_frames"]) - 1) / _floats(said["sample_rate"]).clip(1)
+    to_the_end = np.isnan(end) | (end >= length) | ((end >= length - _SLACK) & ~(end < stated))
+    first = np.floor(start * rate + 0.500001)
+    frames = np.where(to_the_end, total - first, np.floor((end - start) * rate + 0.500001))
+    frames = np.where(first + frames > total, total - first, frames)
+    unrated = np.isnan(rate)
+    seconds = np.where(unrated, _floats(said["duration"]), frames / rate)
+
+    name = said["path"]
+    source_rate, said_rate = _floats(found["source_rate"]), _floats(said["sample_rate"])
+    channels, (lowest, highest) = _floats(known["channels"]), _extremes(said["channel"])
+    problems: list[Problem] = [
+        (
+            found["error"].is_valid().to_numpy(zero_copy_only=False),
+            lambda i: f"{name[i]}: {found['error'][i]}. Repair or replace the file",
+        ),
+        (
+            abs(source_rate - said_rate) > 0,
+            lambda i: f"{name[i]} is at {source_rate[i]:.0f} Hz, and the manifest says {said_rate[i]:.0f} Hz. "
+            "Correct the manifest",
+        ),
+        (
+            (end > length + _SLACK) | (start >= length),
+            lambda i: f"the row runs from {start[i]:.2f} s to {np.fmax(end[i], start[i]):.2f} s, but {name[i]} "
+            f"ends at {length[i]:.2f} s. Correct the offset or duration",
+        ),
+        (frames < 1, lambda i: f"the row's part of {name[i]} is shorter than one sample. Correct the duration"),
+        (
+            (lowest < 0) | (highest >= channels),
+            lambda i: f"the row uses a channel that {name[i]} does not have. Correct the channel",
+        ),
+    ]
+    audio = struct_of(
+        AUDIO,
+        count,
+        reference.is_null(),
+        **known,
+        offset=pc.coalesce(found["offset"], said["offset"], 0),
+        format=pc.if_else(opened, found["format"], pc.coalesce(said["format"], _suffixes(name))),
+        start=_integers(first),
+        frames=_integers(frames),
+        channel=said["channel"],
+        checksum=found["checksum"],
+        mtime=pc.if_else(opened, found["mtime"], said["mtime"]),
+        start_seconds=pa.array(start, mask=~unrated),
+        end_seconds=pa.array(end, mask=~unrated | np.isnan(end)),
+    )
+    return audio, seconds, problems
+
+
+def _floats(array: pa.Array) -> np.ndarray:
+    return np.array(array.to_numpy(zero_copy_only=False), np.float64)
+
+
+def _integers(values: np.ndarray) -> pa.Array:
+    return pa.array(np.nan_to_num(values).astype(np.int64), mask=np.isnan(values))
+
+
+def _suffixes(paths: pa.Array) -> pa.Array:
+    endings = pc.utf8_slice_codeunits(paths, -5).dictionary_encode()
+    found = pc.struct_field(pc.extract_regex(endings.dictionary, r"\.(?P<suffix>\w+)$"), "suffix")
+    return pc.utf8_lower(found).take(endings.indices)
+
+
+def _extremes(lists: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    owner = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+    values = lists.flatten().fill_null(-1).to_numpy().astype(np.int64)
+    lowest, highest = np.zeros(len(lists), np.int64), np.full(len(lists), -1)
+    np.minimum.at(lowest, owner, values)
+    np.maximum.at(highest, owner, values)
+    return lowest, highest

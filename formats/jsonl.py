@@ -1,0 +1,181 @@
+"""JSON Lines, and JSON lists of objects, into Arrow with the types of every row taken into account."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as arrow_json
+
+from audiolake.formats import text
+from audiolake.formats.source import Reject, Rows
+from audiolake.formats.text import Block
+from audiolake.formats.values import MAX_DEPTH, table_of
+from audiolake.store.errors import DataError
+from audiolake.store.schema import MAX_COLUMNS, is_list, too_many_columns
+
+_KEY = re.compile(rb'"((?:[^"\\\n]|\\.){1,200})"\s*:')
+_SPACE = re.compile(r"\s*")
+
+
+def first_keys(path: str) -> set[str]:
+    """Return the keys, at any depth, near the start of a JSON file, even if that start is broken."""
+    head = text.head(path).lstrip()
+    if not head.startswith((b"{", b"[")):
+        return set()
+    return {key.decode(errors="replace") for key in _KEY.findall(head)}
+
+
+def blocks(path: str, encoding: str | None = None) -> Iterator[Block]:
+    """Yield the objects of a JSONL file or of a JSON list, one to a line."""
+    head = text.head(path, encoding).lstrip()
+    indented = re.match(rb"\{[ \t]*[\r\n]", head)
+    return _reflow(path, encoding) if head.startswith(b"[") or indented else text.blocks(path, encoding)
+
+
+def _reflow(path: str, encoding: str | None) -> Iterator[Block]:
+    """Stream a list of objects, or indented objects, keeping the line on which each one starts."""
+    decoder, utf8 = json.JSONDecoder(), codecs.getincrementaldecoder("utf-8")("surrogateescape")
+    buffer, line, opened, closed = "", 1, False, False
+    problem: json.JSONDecodeError | None = None
+    for data in text.read_utf8(path, encoding):
+        buffer += utf8.decode(data)
+        at, objects, numbers, problem = 0, [], [], None
+        while (start := _SPACE.match(buffer, at).end()) < len(buffer):  # type: ignore[union-attr]
+            line += buffer.count("\n", at, start)
+            at = start
+            if buffer[at] in ",]" or (buffer[at] == "[" and opened == closed):
+                opened, closed = opened or buffer[at] == "[", buffer[at] == "]"
+                at += 1
+                continue
+            try:
+                _, end = decoder.raw_decode(buffer, at)
+            except json.JSONDecodeError as error:  # broken, or only unfinished until more is read
+                problem = error
+                break
+            except (RecursionError, ValueError):
+                raise DataError(f"{path}:{line}: the JSON is nested too deeply, or a number is too long.") from None
+            objects.append(buffer[at:end].replace("\n", " ").replace("\r", " "))
+            numbers.append(line)
+            line += buffer.count("\n", at, end)
+            at = end
+        line += buffer.count("\n", at, start)
+        buffer = buffer[start:]
+        if objects:
+            lines = "\n".join([*objects, ""]).encode(errors="surrogateescape")
+            yield Block(path, lines, numbers[0], np.array(numbers))
+        if len(buffer) > text.MAX_LINE_BYTES:
+            break
+    if problem or opened != closed:
+        if problem:
+            line += buffer.count("\n", 0, problem.pos - (len(problem.doc) - len(buffer)))
+        cause = problem.msg if problem else "the list is never closed"
+        raise DataError(f"{path}:{line}: the JSON is broken or cut short ({cause}). Repair it, or copy it again.")
+
+
+def parse(block: Block) -> Rows:
+    """Parse a block with Arrow if that is exact, else line by line. Broken lines become rejects."""
+    numbers = block.line_numbers()
+    data = np.frombuffer(block.data, np.uint8)
+    ends = np.flatnonzero(data == 10)
+    lengths = np.diff(ends, prepend=-1)
+    filled = lengths > 2  # not empty, even with a carriage return
+    last = data[ends - 1 - (data[ends - 1] == 13)]
+    one_object_a_line = (data[ends - lengths + 1][filled] == ord("{")).all() and (last[filled] == ord("}")).all()
+    if one_object_a_line and np.isin(last[lengths == 2], (10, 13)).all() and not _has_many_keys(data):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            table = _read(block.data, None)
+            if (plain := _without_times(pa.struct(table.schema))) != pa.struct(table.schema):
+                table = _read(block.data, pa.schema(plain))
+            if len(table) == filled.sum() and not any(map(_lost_digits, table.columns)):
+                return Rows(table.combine_chunks(), block.path, numbers[filled])
+    return _parse_lines(block, numbers)
+
+
+def _read(data: bytes, schema: pa.Schema | None) -> pa.Table:
+    reading = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    table = arrow_json.read_json(io.BytesIO(data), reading, arrow_json.ParseOptions(explicit_schema=schema))
+    table.validate()
+    return table
+
+
+def _has_many_keys(data: np.ndarray) -> bool:
+    """Guess from a sample. Arrow would give each key a whole column before anyone could count them."""
+    ends = np.flatnonzero(data == ord(":"))[::13]
+    ends = ends[(ends > 8) & (data[ends - 1] == ord('"'))]
+    tails = data[ends[:, None] + np.arange(-9, -1)]
+    outside = np.maximum.accumulate(tails[:, ::-1] == ord('"'), axis=1)[:, ::-1]
+    return len(np.unique(np.where(outside, 0, tails).astype(np.uint8).view(np.uint64))) > MAX_COLUMNS // 8
+
+
+def _without_times(kind: pa.DataType) -> pa.DataType:
+    """Arrow takes text that looks like a date for a timestamp. It is text."""
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _without_times(field.type)) for field in kind])
+    if is_list(kind):
+        return pa.list_(_without_times(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _lost_digits(column: pa.ChunkedArray) -> bool:
+    """Tell whether Arrow may have rounded a whole number to fit a float."""
+    if pa.types.is_struct(column.type):
+        return any(map(_lost_digits, column.flatten()))
+    if is_list(column.type):
+        return _lost_digits(pc.list_flatten(column))
+    return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
+
+
+def _parse_lines(block: Block, numbers: np.ndarray) -> Rows:
+    records, lines, rejects = [], [], []
+    for number, line in zip(numbers.tolist(), block.data.split(b"\n"), strict=False):
+        line = line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\x1a")  # marks from files joined together
+        if line:
+            try:
+                records.append(load_object(line))
+                lines.append(number)
+            except ValueError as error:
+                rejects.append(Reject(f"{block.path}:{number}", None, str(error)))
+    try:
+        return Rows(table_of(records), block.path, np.array(lines, np.int64), rejects=rejects)
+    except OverflowError:
+        raise DataError(f"{block.path}:{lines[0]} and on: {too_many_columns()}") from None
+
+
+def load_object(line: bytes) -> dict[str, Any]:
+    """Parse one object, with NaN and huge integers as Python writes them. ValueError gives cause and remedy."""
+    value = None
+    if not re.search(rb"\d{19}", line):  # orjson would round these
+        with suppress(orjson.JSONDecodeError):
+            value = orjson.loads(line)
+    try:
+        if value is None:
+            value = json.loads(line.decode())
+            json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeDecodeError:
+        raise ValueError(text.NOT_UTF8) from None
+    except UnicodeEncodeError:
+        raise ValueError("the line has half of a \\u surrogate pair, which is no character. Repair it") from None
+    except (ValueError, RecursionError) as error:
+        cause = f"{error.msg} column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too deep or long"
+        raise ValueError(f"the line is not valid JSON ({cause}). Repair it") from None
+    if not isinstance(value, dict):
+        raise ValueError("the line is not a JSON object. Repair it")
+    if line.count(b"{") + line.count(b"[") > MAX_DEPTH and _depth(value) > MAX_DEPTH:
+        raise ValueError(f"the line is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it")
+    return value
+
+
+def _depth(value: Any) -> int:
+    level, depth = [value], 0
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    return depth

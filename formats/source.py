@@ -1,0 +1,127 @@
+"""What an import format gives the ingest engine.
+
+A format is a module with two functions:
+
+    detect(path) -> bool                      judge by content, and read little
+    chunks(paths, options) -> Iterator[Chunk] cut the sources into bounded pieces, cheaply and in order
+
+Each chunk is parsed in a worker into `Rows`. A format knows nothing of commits, pools or decoding.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from audiolake.store.schema import CHANNELS, struct_of
+
+# What a source says of a row's audio. Any column of this type becomes an audio column. Only `path` is needed.
+REFERENCE = pa.struct(
+    {
+        "path": pa.string(),  # absolute, or relative to one of `Rows.folders`
+        "offset": pa.int64(),  # with `size`, for bytes inside another file; else null
+        "size": pa.int64(),
+        "format": pa.string(),
+        "start": pa.float64(),  # seconds
+        "duration": pa.float64(),  # seconds; null means to the end
+        "channel": CHANNELS,
+        "sample_rate": pa.int32(),
+        "channels": pa.int32(),
+        "total_frames": pa.int64(),  # of the whole recording
+        "mtime": pa.int64(),  # filled in by the engine
+    }
+)
+
+
+def references(path: pa.Array, **fields: pa.Array) -> pa.StructArray:
+    """Build a REFERENCE column, null wherever `path` is."""
+    return struct_of(REFERENCE, len(path), path.is_null(), path=path, **fields)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The options that change how a source is read."""
+
+    root: str | None = None
+    encoding: str | None = None
+
+
+class Reject(NamedTuple):
+    """A row that cannot be ingested. `reason` gives the cause and the remedy, with no final full stop."""
+
+    where: str
+    id: str | None
+    reason: str
+    is_fault: bool = True  # false for a row left out on request, which never stops an ingest
+
+
+@dataclass
+class Rows:
+    """A chunk's rows: `audio` as REFERENCE, `id` where the source names one, and any other columns.
+
+    `duration` is not a column here: the engine derives it from `audio`.
+    """
+
+    table: pa.Table
+    origin: str  # the file or folder that they came from
+    lines: np.ndarray | None = None  # each row's line in `origin`
+    folders: Sequence[str] = ()  # where to look for relative paths, in order
+    rejects: list[Reject] = field(default_factory=list)
+    notes: set[str] = field(default_factory=set)  # warnings, shown once each
+
+    def where(self, index: int) -> str:
+        return self.origin if self.lines is None else f"{self.origin}:{self.lines[index]}"
+
+    def reject(self, mask: pa.Array | np.ndarray, reason: str | Callable[[int], str]) -> None:
+        """Move the rows under `mask` to `rejects`. `reason` may be a function of the row's index."""
+        if not isinstance(mask, np.ndarray):
+            mask = mask.fill_null(False).to_numpy(zero_copy_only=False)
+        if not mask.any():
+            return
+        ids = self.table["id"] if "id" in self.table.column_names else None
+        for index in np.flatnonzero(mask).tolist():
+            id = None if ids is None else ids[index].as_py()
+            text = reason if isinstance(reason, str) else reason(index)
+            self.rejects.append(Reject(self.where(index), id if id is None else str(id), text))
+        self.table = self.table.filter(~mask)
+        self.lines = None if self.lines is None else self.lines[~mask]
+
+    def leave_out(self, mask: pa.Array | np.ndarray, reason: str) -> None:
+        """Like `reject`, for rows that the source itself says to pass over."""
+        before = len(self.rejects)
+        self.reject(mask, reason)
+        self.rejects[before:] = [reject._replace(is_fault=False) for reject in self.rejects[before:]]
+
+    def put(self, name: str, values: pa.Array | pa.ChunkedArray) -> None:
+        """Add a column, or replace it where it stands."""
+        if name in self.table.column_names:
+            self.table = self.table.set_column(self.table.column_names.index(name), name, values)
+        else:
+            self.table = self.table.append_column(name, values)
+
+    def get(self, name: str) -> pa.Array:
+        """Return a column, or nulls if there is none."""
+        if name not in self.table.column_names:
+            return pa.nulls(len(self.table))
+        return self.table[name].combine_chunks()
+
+    def drop(self, *names: str) -> None:
+        self.table = self.table.drop_columns([name for name in names if name in self.table.column_names])
+
+
+class Embed(Protocol):
+    def __call__(self, data: bytes | memoryview, name: str) -> Mapping[str, Any]:
+        """Store audio that lies in no file of its own, and return its `path`, `offset` and `size`."""
+
+
+class Chunk(NamedTuple):
+    key: str  # a digest of the input, which changes whenever the rows would
+    parse: Callable[[Embed], Rows]  # picklable: a partial of a module-level function
+
+
+class Format(Protocol):
+    def detect(self, path: str) -> bool: ...
+
+    def chunks(self, paths: Sequence[str], options: ReadOptions) -> Iterator[Chunk]: ...

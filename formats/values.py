@@ -1,0 +1,92 @@
+"""Turning loosely typed values into columns, and reading numbers and names out of such columns."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from audiolake.formats.source import Rows
+from audiolake.store.schema import CHANNELS, MAX_COLUMNS, cast, is_list, is_number
+
+MAX_DEPTH = 20
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def table_of(records: Sequence[Mapping[str, Any]]) -> pa.Table:
+    """Type each field from all of its values. Raise OverflowError for too many fields."""
+    return pa.Table.from_struct_array(_structs(records))
+
+
+def _structs(values: Sequence[Mapping[str, Any] | None]) -> pa.StructArray:
+    names = list(dict.fromkeys(name for value in values if value for name in value))
+    if len(names) > MAX_COLUMNS:
+        raise OverflowError
+    if not names:
+        return pa.array(values, pa.struct([]))
+    arrays = [array_of([value.get(name) if value else None for value in values]) for name in names]
+    return pa.StructArray.from_arrays(arrays, names, mask=pa.array([value is None for value in values]))
+
+
+def array_of(values: Sequence[Any]) -> pa.Array:
+    """Type JSON values. Where no one type holds them all exactly, they become text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {dict}:
+        return _structs(values)
+    if kinds == {list}:
+        offsets = pa.array(np.cumsum([0, *(len(value or ()) for value in values)]), pa.int32())
+        items = array_of([item for value in values if value for item in value])
+        return pa.ListArray.from_arrays(offsets, items, mask=pa.array([value is None for value in values]))
+    if len(kinds) <= 1 or kinds == {int, float}:
+        try:
+            return pa.array(values)
+        except (OverflowError, pa.ArrowInvalid):
+            pass
+    texts = [v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
+    return pa.array(texts, pa.string())
+
+
+def to_floats(array: pa.Array) -> pa.Array:
+    """Read numbers, also from text. Blank text gives null, and whatever is no number gives NaN."""
+    if is_number(array.type) or pa.types.is_null(array.type):
+        return array.cast(pa.float64(), safe=False)
+    texts = pc.utf8_trim_whitespace(cast(array, pa.string()))
+    numbers = pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, "nan")
+    return pc.if_else(pc.equal(texts, ""), None, numbers).cast(pa.float64())
+
+
+def to_integers(array: pa.Array) -> pa.Array:
+    """Read counts and rates. What is not one gives null."""
+    numbers = to_floats(array)
+    fits = pc.and_(pc.greater_equal(numbers, 0), pc.less(numbers, 2.0**53))
+    return pc.if_else(fits, pc.round(numbers), None).cast(pa.int64())
+
+
+def to_text(array: pa.Array) -> pa.Array:
+    return cast(array, pa.string())
+
+
+def to_channels(array: pa.Array) -> pa.Array:
+    """Read a channel or a list of channels, in one column, as lists."""
+    if is_list(array.type) and not pa.types.is_string(array.type.value_type):
+        return cast(array, CHANNELS)
+    if pa.types.is_integer(array.type):
+        offsets = np.arange(len(array) + 1, dtype=np.int32)
+        return pa.ListArray.from_arrays(offsets, array.cast(pa.int32()), mask=array.is_null())
+    digits = pc.replace_substring_regex(to_text(array), r"[\[\] \"]", "")
+    digits = pc.if_else(pc.match_substring_regex(digits, r"^\d{1,4}(,\d{1,4})*$"), digits, None)
+    return pc.split_pattern(digits, ",").cast(CHANNELS)
+
+
+def merged(rows: Rows, names: Sequence[str]) -> pa.Array:
+    """Return, as text, each row's first value among the columns that mean the same thing."""
+    return pc.coalesce(*(to_text(rows.get(name)) for name in names))
+
+
+def set_aside(rows: Rows, *names: str) -> None:
+    """Keep the source's own columns whose names the table needs, as `source_<name>`."""
+    renamed = {name: f"source_{name}" for name in names if name in rows.table.column_names}
+    rows.table = rows.table.rename_columns(renamed)
+    rows.notes |= {f"The field {old!r} is stored as {new!r}." for old, new in renamed.items()}

@@ -1,0 +1,1 @@
+"""From a selection to batches: order, batching, ranks, fetch and collate."""

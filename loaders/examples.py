@@ -1,0 +1,95 @@
+"""Single examples by index, as dicts of plain values and numpy arrays."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from audiolake.sql import engine
+from audiolake.sql.selection import Selection
+from audiolake.store import clips
+from audiolake.store.audio.encode import resample
+from audiolake.store.clips import Channels, Clip
+from audiolake.store.errors import AudioError, UsageError, check_choice
+from audiolake.store.rows import RowReader
+from audiolake.store.schema import audio_columns
+
+UNKNOWN_RATE = 0
+
+
+def choose_columns(known: Sequence[str], columns: Sequence[str] | str | None) -> list[str]:
+    """Return the columns asked for, or all. `id` is always among them."""
+    chosen = known if columns is None else [columns] if isinstance(columns, str) else columns
+    for name in chosen:
+        check_choice("column", name, known)
+    return list(dict.fromkeys(["id", *chosen]))
+
+
+def rates_of(selection: Selection, column: str) -> list[int]:
+    """Return the sample rates in an audio column, with UNKNOWN_RATE for audio that was never measured."""
+    audio = engine.name(column)
+    found = selection.distinct(f"CASE WHEN {audio} IS NULL THEN -1 ELSE coalesce({audio}.sample_rate, 0) END")
+    return [rate for rate in found if rate >= 0]
+
+
+def mixed_rates(column: str, rates: Sequence[int]) -> UsageError:
+    return UsageError(
+        f"The column {column!r} has mixed sample rates: {', '.join(map(str, sorted(rates)))} Hz. "
+        "Pass sample_rate= to resample them, or filter on audio.sample_rate."
+    )
+
+
+def rate_key(column: str) -> str:
+    return "sample_rate" if column == "audio" else f"{column}_sample_rate"
+
+
+class Examples:
+    """Holds plain data only, so it can be forked or pickled into workers."""
+
+    def __init__(
+        self,
+        selection: Selection,
+        sample_rate: int | None = None,
+        channels: Channels | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> None:
+        self.selection = selection
+        self.sample_rate = sample_rate
+        self.channels = channels  # None keeps what the row has
+        self.columns = choose_columns(selection.snapshot.schema.names, columns)
+        self.schema = pa.schema(map(selection.snapshot.schema.field, self.columns))
+        self.audio_columns = audio_columns(self.schema)
+        self._rows = RowReader(selection.snapshot)
+        self._length = len(selection)  # resolves the filter now, before any fork
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        index = operator.index(index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"There is no row {index}: the dataset has {len(self)} rows.")
+        positions = self.selection.positions
+        return self.at(index % len(self) if positions is None else int(positions[index]))
+
+    def at(self, position: int) -> dict[str, Any]:
+        root = self.selection.snapshot.root
+        row = self._rows.row(position, self.columns)
+        for column in self.audio_columns:
+            if (audio := row[column]) is None:
+                continue
+            try:
+                clip = Clip(root, audio)
+                samples = clips.mix(clip.read(), self._layout(clip))
+            except AudioError as error:
+                raise clips.row_error(root, row["id"], audio, error) from None
+            row[rate_key(column)] = rate = self.sample_rate or clip.rate
+            row[column] = np.ascontiguousarray(resample(samples, clip.rate, rate).T)
+        return row
+
+    def _layout(self, clip: Clip) -> Channels:
+        if self.channels is not None:
+            return self.channels
+        return "mono" if clip.channels == 1 else "all"

@@ -1,0 +1,1 @@
+"""Questions and changes: queries, selections, splits, updates and statistics."""

@@ -1,0 +1,1 @@
+"""What is on disk: the schema, the commit log, shards, codecs, and reading rows."""

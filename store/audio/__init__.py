@@ -1,0 +1,1 @@
+"""Encoded audio: measuring, decoding and encoding it."""

@@ -1,0 +1,35 @@
+"""Which folders may become a store. One that holds anything else is never written into."""
+
+from audiolake.store import log, storage
+from audiolake.store.errors import DataError
+
+# Written before anything else, so that an ingest that never reached its first commit is known as ours.
+MARKER = ".audiolake"
+
+
+def is_ours(root: str) -> bool:
+    return storage.stat(storage.join(root, MARKER)) is not None or log.exists(root)
+
+
+def claim(root: str) -> None:
+    """Mark a new or empty folder as a store, or accept one that already is."""
+    folders, files = storage.listing(root)
+    files = [name for name in files if not name.endswith(".partial") and name != ".DS_Store"]
+    if is_ours(root):
+        return
+    if storage.stat(root) is not None or files or set(folders) - {"lost+found"}:
+        raise DataError(
+            f"{root} exists and is not an audiolake store, so nothing was written there. "
+            "Name a new or empty folder as the store (it comes last on the command line)."
+        )
+    storage.write(storage.join(root, MARKER), b"")
+
+
+def release(root: str, *, remove_root: bool) -> None:
+    """Undo `claim` if nothing has been put in the folder since."""
+    for name in ("staging", "shards", "checksums"):
+        storage.remove_if_empty(storage.join(root, name))
+    if storage.listing(root) == ([], [MARKER]):
+        storage.remove(storage.join(root, MARKER))
+        if remove_root:
+            storage.remove_if_empty(root)

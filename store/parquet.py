@@ -1,0 +1,117 @@
+"""Reading and writing the table's Parquet files."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from audiolake.store import storage
+from audiolake.store.errors import DataError, UsageError
+from audiolake.store.schema import conform, describe, flat
+from audiolake.store.snapshot import TABLE_FOLDER, Part, Snapshot, digest
+
+# The unit of a row-cache miss and of skipping by statistics.
+GROUP_ROWS = 32_768
+GROUP_BYTES = 32 << 20
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def place(version: int, index: int) -> str:
+    """Return the sort key of the `index`th file that `version` appends."""
+    return f"{version:010d}-{index:07d}"
+
+
+def check_partition_columns(schema: pa.Schema, partition_by: Sequence[str]) -> None:
+    for name in partition_by:
+        if name not in schema.names:
+            raise UsageError(
+                f"Cannot partition by {name!r}: the columns are {', '.join(schema.names)}. "
+                f"Choose one of them, or add it with --set {name}=VALUE."
+            )
+        kind = schema.field(name).type
+        if not (kind in (pa.string(), pa.bool_(), pa.date32()) or pa.types.is_integer(kind)):
+            raise UsageError(
+                f"Cannot partition by {name!r}, which is {describe(kind)}. "
+                "Choose a column of text, whole numbers, dates or booleans."
+            )
+
+
+def write(root: str, table: pa.Table, partition_by: Sequence[str], place: str) -> list[Part]:
+    """Write rows as one new file per partition. Nothing sees the files until a commit names them."""
+    parts = []
+    for values, rows in _partitions(table, partition_by):
+        folders = [_folder(name, value) for name, value in zip(partition_by, values, strict=True)]
+        path = "/".join([*folders, f"{place}-{uuid.uuid4().hex}.parquet"])
+        group = int(np.clip(GROUP_BYTES * len(rows) // max(rows.nbytes, 1), 1, GROUP_ROWS))
+        with storage.create(storage.join(root, TABLE_FOLDER, path)) as file:
+            pq.write_table(rows, file, compression="zstd", row_group_size=group, store_schema=False)
+            parts.append(Part(path, len(rows), file.tell(), values))
+    return parts
+
+
+def _partitions(table: pa.Table, names: Sequence[str]) -> Iterator[tuple[tuple[str | None, ...], pa.Table]]:
+    if not len(table):
+        return
+    if not names:
+        yield (), table
+        return
+    keys = {str(i): pc.cast(table[name], pa.string()) for i, name in enumerate(names)}
+    groups = pa.table({**keys, "row": np.arange(len(table))}).group_by(list(keys), use_threads=False)
+    found = groups.aggregate([("row", "list")])
+    for values, rows in zip(found.select(list(keys)).to_pylist(), flat(found["row_list"]), strict=True):
+        part = table if len(found) == 1 else table.take(rows.values)
+        for name, value in zip(names, values.values(), strict=True):
+            if value in ("", NULL_PARTITION):
+                raise DataError(
+                    f"Row {part['id'][0].as_py()!r} has {value!r} in the partition column {name!r}, which "
+                    "Delta would read back as null. Give it another value, or partition by another column."
+                )
+        yield tuple(values.values()), part
+
+
+def _folder(name: str, value: str | None) -> str:
+    """Spell a partition's folder. Readers take its value from the log, so a long name may be cut."""
+    text = f"{quote(name, safe='')}={NULL_PARTITION if value is None else quote(value, safe='')}"
+    return text if len(text) <= 200 else f"{text[:160].replace('%', '')}-{digest(text)}"
+
+
+@contextmanager
+def opened(snapshot: Snapshot, part: Part) -> Iterator[pq.ParquetFile]:
+    path = snapshot.locate(part)
+    try:
+        source = storage.open_file(path)
+        file = pq.ParquetFile(source)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise _damaged(path, error) from None
+    with source:
+        yield file
+
+
+def read_group(file: pq.ParquetFile, group: int, schema: pa.Schema, path: str) -> pa.Table:
+    """Read one row group as `schema`, which may have columns that the file predates."""
+    present = set(file.schema_arrow.names)
+    names = [name for name in schema.names if name in present]
+    try:
+        return conform(file.read_row_group(group, names, use_threads=False), schema)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise _damaged(path, error) from None
+
+
+def read(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """Yield a file's rows, one row group at a time."""
+    schema = snapshot.schema if columns is None else pa.schema(map(snapshot.schema.field, columns))
+    with opened(snapshot, part) as file:
+        for group in range(file.num_row_groups):
+            yield read_group(file, group, schema, snapshot.locate(part))
+
+
+def _damaged(path: str, error: Exception) -> DataError:
+    return DataError(
+        f"{path}: this file of the table is missing or damaged ({error}). "
+        "Restore it from a copy, or open another version."
+    )

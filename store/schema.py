@@ -1,0 +1,240 @@
+"""The table's columns, and how differing types become one without losing a value."""
+
+import json
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from audiolake.store.errors import DataError
+
+MAX_COLUMNS = 2000
+TEXT_COLUMNS = ("text", "speaker", "language")
+CHANNELS = pa.list_(pa.int32())
+
+# docs/format.md gives each field's meaning.
+AUDIO = pa.struct(
+    {
+        "path": pa.string(),
+        "offset": pa.int64(),
+        "size": pa.int64(),
+        "format": pa.string(),
+        "sample_rate": pa.int32(),
+        "channels": pa.int32(),
+        "start": pa.int64(),
+        "frames": pa.int64(),
+        "channel": CHANNELS,
+        "checksum": pa.int64(),
+        "total_frames": pa.int64(),
+        "mtime": pa.int64(),
+        "start_seconds": pa.float64(),
+        "end_seconds": pa.float64(),
+    }
+)
+ALIGNMENT = pa.struct(
+    {
+        "kind": pa.string(),
+        "symbol": pa.string(),
+        "start": pa.float64(),
+        "duration": pa.float64(),
+        "score": pa.float64(),
+    }
+)
+# A source's further fields (`gender`, `custom`) follow these.
+SUPERVISION = pa.struct(
+    {
+        "id": pa.string(),
+        "start": pa.float64(),
+        "duration": pa.float64(),
+        "channel": CHANNELS,
+        "text": pa.string(),
+        "speaker": pa.string(),
+        "language": pa.string(),
+        "alignments": pa.list_(ALIGNMENT),
+    }
+)
+REQUIRED = pa.schema({"id": pa.string(), "duration": pa.float64(), "audio": AUDIO})
+
+_SIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.int64()}
+
+
+def audio_columns(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if field.type == AUDIO]
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def storable(kind: pa.DataType, unknown: pa.DataType | None = None) -> pa.DataType:
+    """Return the nearest type that Delta, DuckDB and Polars all read alike.
+
+    What holds no value yet (nulls, `{}`) stays Arrow's null type, or becomes `unknown` if that is given.
+    """
+    types = pa.types
+    if types.is_null(kind) or (types.is_struct(kind) and not kind.num_fields):
+        return pa.null() if unknown is None else unknown
+    if types.is_dictionary(kind):
+        return storable(kind.value_type, unknown)
+    if types.is_struct(kind):
+        return pa.struct([(field.name, storable(field.type, unknown)) for field in kind])
+    if types.is_map(kind):
+        return pa.list_(storable(pa.struct({"key": kind.key_type, "value": kind.item_type}), unknown))
+    if is_list(kind):
+        return pa.list_(storable(kind.value_type, unknown))
+    if types.is_large_binary(kind) or types.is_binary_view(kind) or types.is_fixed_size_binary(kind):
+        return pa.binary()
+    if types.is_timestamp(kind):
+        return pa.timestamp("us", "UTC")
+    if types.is_date(kind):
+        return pa.date32()
+    if types.is_float16(kind):
+        return pa.float32()
+    if types.is_decimal(kind) or types.is_duration(kind):
+        return pa.float64()
+    if is_number(kind) or types.is_boolean(kind) or types.is_binary(kind):
+        return _SIGNED.get(kind, kind)
+    return pa.string()
+
+
+def unify(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    """Return a type that holds the values of two storable types. Text is the last resort."""
+    if first == second or pa.types.is_null(second):
+        return first
+    if pa.types.is_null(first):
+        return second
+    if is_number(first) and is_number(second):
+        return pa.int64() if pa.types.is_integer(first) and pa.types.is_integer(second) else pa.float64()
+    if is_list(first) and is_list(second):
+        return pa.list_(unify(first.value_type, second.value_type))
+    if pa.types.is_struct(first) and pa.types.is_struct(second):
+        return pa.struct(unify_schemas([first, second]))
+    return pa.string()
+
+
+def unify_schemas(schemas: Iterable[Iterable[pa.Field]]) -> pa.Schema:
+    """Return every column of `schemas`, in order of first appearance."""
+    kinds: dict[str, pa.DataType] = {}
+    for schema in schemas:
+        for field in schema:
+            kinds[field.name] = unify(kinds.get(field.name, pa.null()), storable(field.type))
+    return pa.schema(kinds)
+
+
+def settle(schema: pa.Schema) -> pa.Schema:
+    """Make a schema fit to commit: columns with no value become text, and names are checked."""
+    settled = pa.schema([(field.name, storable(field.type, pa.string())) for field in schema])
+    check_names(settled)
+    return settled
+
+
+def check_names(fields: Iterable[pa.Field], prefix: str = "") -> int:
+    """Refuse names that the table cannot hold, and return how many there are at all depths."""
+    seen: dict[str, str] = {}
+    count = 0
+    for field in fields:
+        if not field.name or "\0" in field.name:
+            raise DataError(f"A field has the unusable name {prefix + field.name!r}. Rename it.")
+        if field.name.lower() in seen:
+            raise DataError(
+                f"The fields {prefix + seen[field.name.lower()]!r} and {prefix + field.name!r} differ only "
+                "in case, and SQL cannot tell them apart. Rename one of them."
+            )
+        seen[field.name.lower()] = field.name
+        kind = field.type
+        while is_list(kind):
+            kind = kind.value_type
+        count += 1 + (check_names(kind, f"{prefix}{field.name}.") if pa.types.is_struct(kind) else 0)
+    if count > MAX_COLUMNS:
+        raise too_many_columns()
+    return count
+
+
+def too_many_columns() -> DataError:
+    return DataError(
+        f"There are more than {MAX_COLUMNS} different fields. Data used as keys belongs in a list of objects."
+    )
+
+
+def flat(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def struct_of(kind: pa.StructType, count: int, mask: pa.Array = None, **fields: pa.Array) -> pa.StructArray:
+    """Build `count` structs from the fields given; the others are null, as is each struct under `mask`."""
+    return _struct(kind, count, mask, fields)
+
+
+def _struct(kind: pa.StructType, count: int, mask: pa.Array, fields: dict[str, pa.Array]) -> pa.StructArray:
+    arrays = [cast(fields[f.name], f.type) if f.name in fields else pa.nulls(count, f.type) for f in kind]
+    return pa.StructArray.from_arrays(arrays, fields=list(kind), mask=mask)
+
+
+def fields_of(array: pa.Array | pa.ChunkedArray) -> dict[str, pa.Array]:
+    """Return a struct array's fields by name; nothing for any other array."""
+    if not pa.types.is_struct(array.type):
+        return {}
+    return dict(zip(array.type.names, flat(array).flatten(), strict=True))
+
+
+def relist(lists: pa.Array, values: pa.Array) -> pa.ListArray:
+    """Return lists shaped like `lists` that hold `values` in place of `lists.flatten()`."""
+    ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0)).cast(pa.int32())
+    offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
+    return pa.ListArray.from_arrays(offsets, values, mask=lists.is_null() if lists.null_count else None)
+
+
+def cast(array: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
+    """Cast to a type that `unify` or `storable` gave. Lists and structs become text as JSON."""
+    array = flat(array)
+    if array.type == kind:
+        return array
+    if array.null_count == len(array) or pa.types.is_null(kind) or array.type == pa.struct([]):
+        return pa.nulls(len(array), kind)
+    if pa.types.is_dictionary(array.type):
+        return cast(array.dictionary_decode(), kind)
+    if pa.types.is_map(array.type):
+        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    if pa.types.is_struct(kind) and pa.types.is_struct(array.type):
+        return _struct(kind, len(array), array.is_null(), fields_of(array))
+    if is_list(kind) and is_list(array.type):
+        return relist(array, cast(array.flatten(), kind.value_type))
+    if pa.types.is_nested(array.type) and pa.types.is_string(kind):
+        texts = [v if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in array.to_pylist()]
+        return pa.array(texts, kind)
+    if pa.types.is_duration(array.type):
+        return pc.divide(array.cast(pa.duration("ns")).cast(pa.int64()).cast(kind, safe=False), 1e9)
+    return array.cast(kind, safe=not pa.types.is_timestamp(kind))
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Return exactly the columns of `schema`, with nulls for those that `table` lacks."""
+    columns = []
+    present = set(table.column_names)
+    for field in schema:
+        column = table[field.name] if field.name in present else pa.nulls(len(table), field.type)
+        try:
+            columns.append(column if column.type == field.type else cast(column, field.type))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DataError(
+                f"The column {field.name!r} has values that {field.type} cannot hold ({error}). "
+                "Give the column one type, such as text."
+            ) from None
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def describe(kind: pa.DataType) -> str:
+    """Name a type briefly, for people."""
+    if kind == AUDIO:
+        return "audio"
+    if is_list(kind):
+        return f"list<{describe(kind.value_type)}>"
+    if pa.types.is_struct(kind):
+        return f"struct<{', '.join(kind.names)}>"
+    return {"double": "float64", "float": "float32"}.get(str(kind), str(kind))

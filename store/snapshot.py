@@ -1,0 +1,77 @@
+"""One version of a store as plain, picklable data."""
+
+import posixpath
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from audiolake.store import storage
+
+TABLE_FOLDER = "manifest"
+
+
+def digest(*values: object) -> str:
+    """Name plain values (text, numbers, and tuples or lists of them) the same way on every machine."""
+    return xxhash.xxh3_128_hexdigest(ascii(values).encode())
+
+
+@dataclass(frozen=True)
+class Part:
+    """One Parquet file of the table. It never changes."""
+
+    path: str  # relative to the table's folder, or absolute
+    rows: int
+    size: int
+    partition: tuple[str | None, ...] = ()  # its values of the partition columns, as Delta spells them
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def place(self) -> str:
+        """The start of its name, by which files are ordered. A rewritten file keeps it."""
+        return self.name.rpartition("-")[0]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A schema and an ordered list of files. A row's position counts through the files in that order."""
+
+    root: str
+    version: int
+    table_id: str
+    schema: pa.Schema
+    partition_by: tuple[str, ...]
+    parts: tuple[Part, ...]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The position of each file's first row, then the number of rows."""
+        return np.cumsum([0, *(part.rows for part in self.parts)], dtype=np.int64)
+
+    @property
+    def rows(self) -> int:
+        return int(self.starts[-1])
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for equal contents, wherever the store has been moved."""
+        return digest(str(self.schema), [(part.name, part.size) for part in self.parts])
+
+    def locate(self, part: Part) -> str:
+        return storage.join(self.root, TABLE_FOLDER, part.path)
+
+    def partitions(self) -> pa.Table:
+        """Return each file's partition values, typed, one row per file."""
+        return pa.table(
+            {
+                name: pa.array([part.partition[i] for part in self.parts], pa.string()).cast(
+                    self.schema.field(name).type
+                )
+                for i, name in enumerate(self.partition_by)
+            }
+        )

@@ -1,0 +1,28 @@
+"""Sizes and lengths as people write them, and the one rule that turns seconds into frames."""
+
+import math
+import re
+
+from audiolake.store.errors import UsageError
+
+END_TOLERANCE = 0.1  # seconds: a declared end this close to the audio's end means the end
+
+
+def to_frames(seconds: float, rate: int) -> int:
+    """Round half up, as Lhotse and NeMo do. The nudge undoes binary error in figures like 1.005."""
+    return math.floor(seconds * rate + 0.500001)
+
+
+def parse_size(size: str | int) -> int:
+    """Return the bytes in "100MB", "1.5 GiB" or 4096."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if not match:
+        raise UsageError(f"{size!r} is not a size. Write a number with a unit, such as 100MB or 2GiB.")
+    power = "kmgt".index(match[2]) + 1 if match[2] else 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:,.2f} h"
