@@ -8,7 +8,14 @@
 
 from audiolake.dataset import Dataset, open
 from audiolake.ingesting import ingest
-from audiolake.store.errors import AudiolakeError, ConflictError, DataError, QueryError, UsageError, WorkerError
+from audiolake.store.errors import (
+    AudiolakeError,
+    ConflictError,
+    DataError,
+    QueryError,
+    UsageError,
+    WorkerError,
+)
 
 __version__ = "0.1.0"
 __all__ = [

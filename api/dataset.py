@@ -2,15 +2,18 @@
 
 from typing import TYPE_CHECKING
 
+from audiolake.curating import Curating
+from audiolake.exploring import Exploring
+from audiolake.exporting import Exporting
 from audiolake.sql.selection import Selection
 from audiolake.store import log, storage
-from audiolake.view import View
+from audiolake.upkeep import Upkeep
 
 if TYPE_CHECKING:
     from audiolake.formats.ingest.run import Ingested
 
 
-class Dataset(View):
+class Dataset(Curating, Upkeep, Exporting, Exploring):
     """The rows of one version of a store, or those of them that pass some filters."""
 
     ingested: "Ingested | None" = None  # set on what `ingest` returns

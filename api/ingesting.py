@@ -34,6 +34,7 @@ def ingest(
     id_prefix: str = "",
     on_duplicate: str = "fail",
     shard_size: int | str = SHARD_BYTES,
+    engine: str = "local",
 ) -> Dataset:
     """Add one or more sources to a store, making it if need be, in one commit. Return the whole store.
 
@@ -53,6 +54,7 @@ def ingest(
         id_prefix: Text to put before every id.
         on_duplicate: For an id that is taken: "fail", "skip" the new row, or "replace" the old one.
         shard_size: The size of a full shard.
+        engine: "local" for a pool of processes on this machine, or "ray".
 
     The result's `ingested` counts the rows that were added and skipped.
     """
@@ -75,7 +77,7 @@ def ingest(
         on_duplicate=on_duplicate,
         id_prefix=id_prefix,
         shard_size=parse_size(shard_size),
-        pool=Pool(jobs),
+        pool=Pool(jobs, engine),
     )
     dataset = Dataset(Selection(snapshot))
     dataset.ingested = report

@@ -56,7 +56,10 @@ class View:
         return self.selection.lazy()
 
     def to_torch(
-        self, sample_rate: int | None = None, channels: Channels = "mono", columns: Sequence[str] | None = None
+        self,
+        sample_rate: int | None = None,
+        channels: Channels = "mono",
+        columns: Sequence[str] | None = None,
     ) -> "TorchDataset":
         """Return a map-style torch Dataset. Its `collate` pads examples for a stock DataLoader."""
         from audiolake.loaders.torch_dataset import TorchDataset
@@ -86,8 +89,10 @@ class View:
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
-        filters = "".join(f".filter({predicate!r})" if isinstance(predicate, str) else f".filter({predicate})"
-                          for predicate in self.selection.filters)
+        filters = "".join(
+            f".filter({predicate!r})" if isinstance(predicate, str) else f".filter({predicate})"
+            for predicate in self.selection.filters
+        )
         return f"audiolake.open({self.path!r}, version={self.version}){filters}"
 
     def _reader(self) -> Examples:

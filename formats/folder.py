@@ -19,7 +19,12 @@ from audiolake.store.snapshot import digest
 
 CHUNK_FILES = 10_000
 # What follows a file's stem, and the column that it fills. The first found is `text` if no other is.
-TRANSCRIPTS = {".txt": "text", ".lab": "text", ".normalized.txt": "normalized_text", ".original.txt": "original_text"}
+TRANSCRIPTS = {
+    ".txt": "text",
+    ".lab": "text",
+    ".normalized.txt": "normalized_text",
+    ".original.txt": "original_text",
+}
 
 
 class Listing(NamedTuple):
@@ -111,7 +116,9 @@ def _parse(source: str, listings: list[Listing], options: ReadOptions, embed: Em
                 records.append(record)
                 paths.append(path)
     table = table_of(records) if records else pa.table({"id": pa.array([], pa.string())})
-    return Rows(table.append_column("audio", references(pa.array(paths, pa.string()))), source, rejects=rejects)
+    return Rows(
+        table.append_column("audio", references(pa.array(paths, pa.string()))), source, rejects=rejects
+    )
 
 
 def _transcripts(listing: Listing, name: str, encoding: str | None) -> dict[str, str]:
@@ -136,7 +143,9 @@ def _table_lines(listing: Listing, encoding: str | None, rejects: list[Reject]) 
                     reason = f"the audio file of {id} is missing. Restore it or remove the line"
                     rejects.append(Reject(f"{path}:{number}", id, reason))
                 elif stems is not None and id in found:
-                    rejects.append(Reject(f"{path}:{number}", id, "the id has a transcript already. Remove one"))
+                    rejects.append(
+                        Reject(f"{path}:{number}", id, "the id has a transcript already. Remove one")
+                    )
                 found.setdefault(id, "".join(words).strip())
     return found
 

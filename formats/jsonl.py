@@ -61,7 +61,9 @@ def _reflow(path: str, encoding: str | None) -> Iterator[Block]:
                 problem = error
                 break
             except (RecursionError, ValueError):
-                raise DataError(f"{path}:{line}: the JSON is nested too deeply, or a number is too long.") from None
+                raise DataError(
+                    f"{path}:{line}: the JSON is nested too deeply, or a number is too long."
+                ) from None
             objects.append(buffer[at:end].replace("\n", " ").replace("\r", " "))
             numbers.append(line)
             line += buffer.count("\n", at, end)
@@ -77,7 +79,9 @@ def _reflow(path: str, encoding: str | None) -> Iterator[Block]:
         if problem:
             line += buffer.count("\n", 0, problem.pos - (len(problem.doc) - len(buffer)))
         cause = problem.msg if problem else "the list is never closed"
-        raise DataError(f"{path}:{line}: the JSON is broken or cut short ({cause}). Repair it, or copy it again.")
+        raise DataError(
+            f"{path}:{line}: the JSON is broken or cut short ({cause}). Repair it, or copy it again."
+        )
 
 
 def parse(block: Block) -> Rows:
@@ -88,7 +92,9 @@ def parse(block: Block) -> Rows:
     lengths = np.diff(ends, prepend=-1)
     filled = lengths > 2  # not empty, even with a carriage return
     last = data[ends - 1 - (data[ends - 1] == 13)]
-    one_object_a_line = (data[ends - lengths + 1][filled] == ord("{")).all() and (last[filled] == ord("}")).all()
+    one_object_a_line = (data[ends - lengths + 1][filled] == ord("{")).all() and (
+        last[filled] == ord("}")
+    ).all()
     if one_object_a_line and np.isin(last[lengths == 2], (10, 13)).all() and not _has_many_keys(data):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             table = _read(block.data, None)
@@ -162,9 +168,15 @@ def load_object(line: bytes) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ValueError(text.NOT_UTF8) from None
     except UnicodeEncodeError:
-        raise ValueError("the line has half of a \\u surrogate pair, which is no character. Repair it") from None
+        raise ValueError(
+            "the line has half of a \\u surrogate pair, which is no character. Repair it"
+        ) from None
     except (ValueError, RecursionError) as error:
-        cause = f"{error.msg} column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too deep or long"
+        cause = (
+            f"{error.msg} column {error.colno}"
+            if isinstance(error, json.JSONDecodeError)
+            else "too deep or long"
+        )
         raise ValueError(f"the line is not valid JSON ({cause}). Repair it") from None
     if not isinstance(value, dict):
         raise ValueError("the line is not a JSON object. Repair it")

@@ -37,7 +37,9 @@ def _parse(block: Block, folders: Sequence[str], options: ReadOptions, embed: Em
     _drop_marked(rows)
     set_aside(rows, "audio")
     audio = references(
-        merged(rows, PATH_FIELDS), start=to_floats(rows.get("offset")), duration=to_floats(rows.get("duration"))
+        merged(rows, PATH_FIELDS),
+        start=to_floats(rows.get("offset")),
+        duration=to_floats(rows.get("duration")),
     )
     rows.put("audio", audio)
     rows.drop(*PATH_FIELDS, "offset", "duration")

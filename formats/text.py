@@ -65,7 +65,9 @@ def read_utf8(path: str, encoding: str | None = None, size: int = BLOCK_BYTES) -
         try:
             yield decoder.decode(data).encode() if decoder else data
         except UnicodeError as error:
-            raise DataError(f"{path}: the text is not {encoding} ({error}). Pass the right --encoding.") from None
+            raise DataError(
+                f"{path}: the text is not {encoding} ({error}). Pass the right --encoding."
+            ) from None
     if decoder and decoder.getstate()[0]:
         raise DataError(f"{path}: the file ends inside a character, so it is cut short. Copy it again.")
 

@@ -35,7 +35,9 @@ def _load(cache: Cache, name: str, dtype: type) -> np.ndarray | None:
     return np.frombuffer(buffer, dtype, count) if whole else None
 
 
-def _build(cache: Cache | None, name: str, dtype: type, build: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
+def _build(
+    cache: Cache | None, name: str, dtype: type, build: Callable[[], Iterable[np.ndarray]]
+) -> np.ndarray:
     with _scratch() as file:
         count = 0
         for piece in build():

@@ -103,6 +103,11 @@ def empty(connection: "Connection", schema: pa.Schema) -> str:
     return table
 
 
+def _pattern(path: str) -> str:
+    """DuckDB expands patterns even in a list of files."""
+    return re.sub(r"([*?\[])", r"[\1]", path)
+
+
 def scan(connection: "Connection", snapshot: Snapshot, parts: Sequence[Part], position: str = "") -> str:
     """Return a SELECT of the rows of `parts`, in order, with the snapshot's columns.
 
@@ -113,8 +118,7 @@ def scan(connection: "Connection", snapshot: Snapshot, parts: Sequence[Part], po
     blank += empty(connection, snapshot.schema)
     if not parts:
         return blank
-    # DuckDB expands patterns even in a list of files.
-    paths = ", ".join(literal(re.sub(r"([*?\[])", r"[\1]", snapshot.locate(part))) for part in parts)
+    paths = ", ".join(literal(_pattern(snapshot.locate(part))) for part in parts)
     files = f"read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"
     counter = ""
     if position:

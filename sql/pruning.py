@@ -48,7 +48,8 @@ def is_repeatable(tree: Tree) -> bool:
     """Tell whether an expression depends on its row alone: no subquery, clock or random number."""
     return not any(
         node.get("class") == "SUBQUERY"
-        or _VOLATILE & {word.lower() for word in (node.get("function_name", ""), *node.get("column_names", ()))}
+        or _VOLATILE
+        & {word.lower() for word in (node.get("function_name", ""), *node.get("column_names", ()))}
         for node in _nodes(tree)
     )
 

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def relation(selection: Selection, query: str, tables: Mapping[str, Any] | None = None) -> Iterator["Relation"]:
+def relation(
+    selection: Selection, query: str, tables: Mapping[str, Any] | None = None
+) -> Iterator["Relation"]:
     """Prepare a query over `manifest`. `tables` are further selections or dataframes, by name."""
     import duckdb
 
@@ -36,7 +38,9 @@ def relation(selection: Selection, query: str, tables: Mapping[str, Any] | None 
 def summary(selection: Selection) -> dict[str, Any]:
     snapshot = selection.snapshot
     with selection.connect() as connection:
-        ((rows, seconds),) = engine.run(connection, "SELECT count(*), coalesce(fsum(duration), 0) FROM manifest")
+        ((rows, seconds),) = engine.run(
+            connection, "SELECT count(*), coalesce(fsum(duration), 0) FROM manifest"
+        )
     return {
         "path": snapshot.root,
         "version": snapshot.version,

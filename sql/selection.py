@@ -113,7 +113,10 @@ class Selection:
         for i, part in enumerate(self.snapshot.parts):
             low, high = bounds[i], bounds[i + 1]
             if high > low:
-                yield part, None if positions is None or high - low == part.rows else positions[low:high] - starts[i]
+                yield (
+                    part,
+                    None if positions is None or high - low == part.rows else positions[low:high] - starts[i],
+                )
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Stream the rows in order, with the snapshot's exact types, a row group at a time."""
@@ -167,7 +170,9 @@ class Selection:
         bits = np.packbits(self._mask(parts)).tobytes() + b"\0"
         engine.run(connection, f"SET VARIABLE {variable} = ?::BLOB::BIT", [bits])
         columns = "*" if positions else f"* EXCLUDE ({POSITION})"
-        return f"SELECT {columns} FROM ({select}) WHERE get_bit(getvariable('{variable}'), {POSITION}::INT) = 1"
+        return (
+            f"SELECT {columns} FROM ({select}) WHERE get_bit(getvariable('{variable}'), {POSITION}::INT) = 1"
+        )
 
     def _lazy(self, parts: np.ndarray, *, positions: bool) -> "pl.LazyFrame":
         import polars as pl
@@ -216,7 +221,9 @@ class Selection:
             connection.extract_statements(bare)
             tree = pruning.parse(connection, query)
             if tree is None or pruning.parse(connection, bare) is None:
-                raise engine.mistake(f"The filter {predicate!r} is not one condition, such as `duration < 20`.", schema)
+                raise engine.mistake(
+                    f"The filter {predicate!r} is not one condition, such as `duration < 20`.", schema
+                )
             engine.run(connection, f"DESCRIBE {bare}")
             return pruning.is_repeatable(tree), pruning.parts_for_sql(connection, self.snapshot, query)
 

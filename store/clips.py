@@ -33,7 +33,9 @@ def open_audio(root: str, audio: Audio, *, whole: bool = True) -> Blob:
         if audio["checksum"] is None or audio["mtime"] is not None:
             return FileBlob(path, offset, size)
         if storage.stat(sums_path):
-            return FileBlob(path, offset, size, storage.read(sums_path, offset // BLOCK * 8, size // BLOCK * 8))
+            return FileBlob(
+                path, offset, size, storage.read(sums_path, offset // BLOCK * 8, size // BLOCK * 8)
+            )
     return checked(read_exactly(path, offset, size), audio)
 
 
@@ -61,7 +63,8 @@ class Clip:
         if self._picked == list(range(decoder.channels)):
             self._picked = None
         self.channels: int = len(self._picked) if self._picked else decoder.channels
-        self.start, self.frames = (audio["start"] or 0, frames) if frames else self._span(audio)
+        span: tuple[int, int] = (audio["start"] or 0, frames) if frames else self._span(audio)
+        self.start, self.frames = span
         self._unmeasured = bool(frames) and audio["mtime"] is None
 
     def _span(self, audio: Audio) -> tuple[int, int]:

@@ -1,9 +1,14 @@
 """The commit log. This is the only module that knows deltalake."""
 
 import json
+import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -36,13 +41,14 @@ def load(root: str, version: int | None = None) -> Snapshot:
         partition_by = tuple(metadata.partition_columns)
         parts = _parts(pa.table(table.get_add_actions(flatten=False)), partition_by)
         schema = settle(pa.schema(table.schema().to_arrow()))
-    return Snapshot(root, table.version(), metadata.id, schema, partition_by, parts)
+    return Snapshot(root, table.version(), str(metadata.id), schema, partition_by, parts)
 
 
 def create(root: str, schema: pa.Schema, partition_by: Sequence[str]) -> Snapshot:
     """Commit an empty version 0. Raise ConflictError if another writer just did."""
     from deltalake import DeltaTable
 
+    os.makedirs(storage.join(root, TABLE_FOLDER, "_delta_log"), exist_ok=True)
     try:
         with _translated(root):
             DeltaTable.create(
@@ -124,17 +130,30 @@ def history(root: str) -> list[dict[str, Any]]:
 
 
 def _uri(root: str) -> str:
-    from pathlib import Path
+    table = Path(root, TABLE_FOLDER)
+    if re.search(r"%[0-9A-Fa-f]{2}|[\\\x00-\x1f\x7f]", os.path.realpath(table)):
+        return Path(_stand_in(table).name).as_uri()
+    return table.as_uri()  # a bare path with % or # in it would be read as a URL
 
-    return Path(root, TABLE_FOLDER).as_uri()  # a bare path with % or # in it would be read as a URL
+
+@cache
+def _stand_in(table: Path) -> TemporaryDirectory[str]:
+    """Return a plainly named folder that links to the log, for paths that deltalake decodes twice."""
+    folder = TemporaryDirectory(prefix="audiolake-")
+    Path(folder.name, "_delta_log").symlink_to(table / "_delta_log")
+    return folder
 
 
 def _open(root: str, version: int | None) -> "DeltaTable":
     from deltalake import DeltaTable
 
     if not exists(root):
-        cause = "is not an audiolake store" if storage.is_folder(root) or storage.stat(root) else "does not exist"
-        raise DataError(f"{root} {cause}. Check the path, or make a store with: audiolake ingest SOURCE STORE")
+        cause = (
+            "is not an audiolake store" if storage.is_folder(root) or storage.stat(root) else "does not exist"
+        )
+        raise DataError(
+            f"{root} {cause}. Check the path, or make a store with: audiolake ingest SOURCE STORE"
+        )
     try:
         with _translated(root):
             table = DeltaTable(_uri(root), version=version)

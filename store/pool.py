@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from audiolake.store.errors import WorkerError, check_positive
+from audiolake.store.errors import WorkerError, check_choice, check_positive
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -27,7 +27,8 @@ class Pool:
     importing the user's script again, so that it needs no `__main__` guard.
     """
 
-    def __init__(self, jobs: int | None = None) -> None:
+    def __init__(self, jobs: int | None = None, engine: str = "local") -> None:
+        check_choice("--engine", engine, ("local",))
         check_positive("jobs", jobs, whole=True)
         self.jobs = jobs or min(cores(), MAX_DEFAULT_JOBS)
         self._executor: Any = None
@@ -44,7 +45,9 @@ class Pool:
         if self._executor is None:
             threads = str(max(cores() // self.jobs, 1))
             limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), threads)
-            self._executor = ProcessPoolExecutor(self.jobs, None, None, None, None, _start, (os.getpid(),), limits)
+            self._executor = ProcessPoolExecutor(
+                self.jobs, None, None, None, None, _start, (os.getpid(),), limits
+            )
         running: deque[Any] = deque()
         try:
             for task in chain(first, tasks):

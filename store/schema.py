@@ -166,7 +166,9 @@ def flat(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
-def struct_of(kind: pa.StructType, count: int, mask: pa.Array = None, **fields: pa.Array) -> pa.StructArray:
+def struct_of(
+    kind: pa.StructType, count: int, mask: pa.Array = None, /, **fields: pa.Array
+) -> pa.StructArray:
     """Build `count` structs from the fields given; the others are null, as is each struct under `mask`."""
     return _struct(kind, count, mask, fields)
 
@@ -206,7 +208,9 @@ def cast(array: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
     if is_list(kind) and is_list(array.type):
         return relist(array, cast(array.flatten(), kind.value_type))
     if pa.types.is_nested(array.type) and pa.types.is_string(kind):
-        texts = [v if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in array.to_pylist()]
+        texts = [
+            v if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in array.to_pylist()
+        ]
         return pa.array(texts, kind)
     if pa.types.is_duration(array.type):
         return pc.divide(array.cast(pa.duration("ns")).cast(pa.int64()).cast(kind, safe=False), 1e9)

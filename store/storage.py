@@ -29,6 +29,10 @@ def absolute(path: PathLike) -> str:
     return os.path.abspath(os.path.expanduser(text))
 
 
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
 def join(folder: str, *names: str) -> str:
     """Join as the file system would: an absolute name replaces what came before."""
     return posixpath.join(folder, *names)

@@ -7,7 +7,12 @@ from support import shared
 import audiolake as al
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
 )
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
@@ -21,7 +26,9 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def librispeech(tmp_path_factory):
     """100 real utterances by 10 speakers. Shared between tests: never change it."""
-    return al.ingest(shared("data/librispeech/test-other"), tmp_path_factory.mktemp("libri") / "store", jobs=1)
+    return al.ingest(
+        shared("data/librispeech/test-other"), tmp_path_factory.mktemp("libri") / "store", jobs=1
+    )
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ class Result(NamedTuple):
 
 
 def cli(*arguments):
-    """Run the command line in this process. An uncaught exception, which would be a traceback, fails the test."""
+    """Run the command line in this process. An uncaught exception (a traceback) fails the test."""
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", newline="", write_through=True) for _ in range(2))
     argv, sys.argv = sys.argv, ["audiolake", *map(str, arguments)]
     try:
@@ -58,7 +58,9 @@ def cli(*arguments):
 
 def python(code, *arguments, **options):
     """Run Python source in a fresh process and return what it prints."""
-    done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, **options)
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, **options
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -6,11 +6,11 @@ import sys
 
 import typer
 
-from audiolake.cli import asking, importing
+from audiolake.cli import asking, curating, exploring, exporting, importing, planning, upkeep
 from audiolake.store.errors import AudiolakeError
 
 app = typer.Typer(
-    help="A speech corpus as a table: SQL over Parquet, audio in tar shards, torch batches out of any filter.",
+    help="A speech corpus as a table: SQL over Parquet, audio in tar shards, torch batches from any filter.",
     epilog="Start with: audiolake demo",
     no_args_is_help=True,
     add_completion=False,
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for module in (importing, asking):
+for module in (importing, asking, exploring, curating, upkeep, exporting, planning):
     app.add_typer(module.app)
 
 
@@ -41,7 +41,9 @@ def main() -> None:
         sys.exit(error.status)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        typer.echo(f"Error: {place}{error.strerror or error}. Check the path, permissions and free space.", err=True)
+        typer.echo(
+            f"Error: {place}{error.strerror or error}. Check the path, permissions and free space.", err=True
+        )
         sys.exit(1)
     finally:
         logger.removeHandler(warnings)

@@ -30,7 +30,9 @@ def info(
     if json:
         typer.echo(dumps(facts, ensure_ascii=False, indent=2))
         return
-    typer.echo(f"{store}: {facts['rows']:,} rows, {format_seconds(facts['seconds'])}, version {facts['version']}")
+    typer.echo(
+        f"{store}: {facts['rows']:,} rows, {format_seconds(facts['seconds'])}, version {facts['version']}"
+    )
     width = max(map(len, facts["columns"]))
     for name, kind in facts["columns"].items():
         note = " (partitions the table)" if name in facts["partition_by"] else ""

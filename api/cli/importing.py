@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 import audiolake as al
-from audiolake.cli.options import Jobs, Store, names, pairs
+from audiolake.cli.options import Engine, Jobs, Store, names, pairs
 from audiolake.store.audio.encode import OPUS_BITRATE
 from audiolake.store.units import format_seconds
 
@@ -14,23 +14,16 @@ app = typer.Typer()
 
 
 @app.command()
-def demo(
-    folder: Annotated[str, Argument(metavar="[FOLDER]", help="Where to put it.")] = "audiolake-demo",
-) -> None:
-    """Make a small corpus, ingest it, query it and draw batches.
-
-    Example: audiolake demo
-    """
-    al.demo(folder)
-
-
-@app.command()
 def ingest(
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Folders or manifests.")],
     store: Store,
-    format: Annotated[str | None, Option(metavar="F", help="The format, if it is not to be detected.")] = None,
+    format: Annotated[
+        str | None, Option(metavar="F", help="The format, if it is not to be detected.")
+    ] = None,
     root: Annotated[str | None, Option(metavar="DIR", help="Where relative audio paths start.")] = None,
-    encoding: Annotated[str | None, Option(metavar="NAME", help="The text's encoding, such as cp1252.")] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The text's encoding, such as cp1252.")
+    ] = None,
     link: Annotated[bool, Option("--link", help="Leave the audio where it is.")] = False,
     no_probe: Annotated[bool, Option("--no-probe", help="Trust the manifest's durations and rates.")] = False,
     codec: Annotated[str | None, Option(metavar="flac|wav|opus", help="Transcode the audio.")] = None,
@@ -43,6 +36,7 @@ def ingest(
     id_prefix: Annotated[str, Option(metavar="TEXT", help="Put this before every id.")] = "",
     on_duplicate: Annotated[str, Option(metavar="fail|skip|replace", help="What a taken id does.")] = "fail",
     shard_size: Annotated[str, Option(metavar="SIZE", help="The size of a full shard.")] = "256MB",
+    engine: Engine = "local",
 ) -> None:
     """Add audio and its labels to a store, making the store if need be.
 
@@ -66,9 +60,12 @@ def ingest(
         id_prefix=id_prefix,
         on_duplicate=on_duplicate,
         shard_size=shard_size,
+        engine=engine,
     )
     done = dataset.ingested
     assert done is not None
-    added = f"Added {done.rows:,} rows ({format_seconds(done.seconds)})" if done.rows else "Nothing new to add"
+    added = (
+        f"Added {done.rows:,} rows ({format_seconds(done.seconds)})" if done.rows else "Nothing new to add"
+    )
     skipped = f", skipped {done.skipped:,}" if done.skipped else ""
     typer.echo(f"{added}{skipped}. {store} has {len(dataset):,} rows at version {dataset.version}.")

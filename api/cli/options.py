@@ -10,7 +10,10 @@ import audiolake as al
 Store = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
 Version = Annotated[int | None, typer.Option(metavar="N", help="Use this version, not the latest.")]
 Where = Annotated[str | None, typer.Option(metavar="SQL", help="Only the rows that meet this condition.")]
-Jobs = Annotated[int | None, typer.Option(metavar="N", help="Processes to use; by default one per core, up to 8.")]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", help="Processes to use; by default one per core, up to 8.")
+]
+Engine = Annotated[str, typer.Option(metavar="local|ray", help="Where the tasks run.")]
 
 
 def selected(store: str, version: int | None = None, where: str | None = None) -> al.Dataset:

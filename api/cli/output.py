@@ -27,7 +27,10 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[object]], right: S
     """Print aligned columns; those marked in `right` align to the right."""
     lines = [[visible(str(cell)) for cell in row] for row in (header, *rows)]
     if sys.stdout.isatty():
-        lines = [[cell if len(cell) <= CELL_WIDTH else cell[: CELL_WIDTH - 1] + "…" for cell in row] for row in lines]
+        lines = [
+            [cell if len(cell) <= CELL_WIDTH else cell[: CELL_WIDTH - 1] + "…" for cell in row]
+            for row in lines
+        ]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     for line in lines:
@@ -50,9 +53,14 @@ def _as_text(result: "Relation", *, rounded: bool = False) -> "Relation":
 def print_table(result: "Relation") -> None:
     rows = _as_text(result, rounded=True).limit(TABLE_ROWS + 1).fetchall()
     numeric = [bool(re.search(r"int$|integer|double|float|decimal", kind.id)) for kind in result.types]
-    print_rows(result.columns, (["NULL" if c is None else c for c in row] for row in rows[:TABLE_ROWS]), numeric)
+    print_rows(
+        result.columns, (["NULL" if c is None else c for c in row] for row in rows[:TABLE_ROWS]), numeric
+    )
     if len(rows) > TABLE_ROWS:
-        print(f"Only the first {TABLE_ROWS:,} rows are shown. --format csv or jsonl prints all.", file=sys.stderr)
+        print(
+            f"Only the first {TABLE_ROWS:,} rows are shown. --format csv or jsonl prints all.",
+            file=sys.stderr,
+        )
 
 
 def _write_lines(lines: pa.Array) -> None:
@@ -69,7 +77,9 @@ def print_csv(result: "Relation") -> None:
         cells = []
         for column in columns:
             quoted = pc.binary_join_element_wise('"', pc.replace_substring(column, '"', '""'), '"', "")
-            cells.append(pc.if_else(pc.match_substring_regex(column, r'^$|[",\r\n]'), quoted, column).fill_null(""))
+            cells.append(
+                pc.if_else(pc.match_substring_regex(column, r'^$|[",\r\n]'), quoted, column).fill_null("")
+            )
         _write_lines(pc.binary_join_element_wise(*cells, ","))
 
     batches = _as_text(result).to_arrow_reader(8192)
@@ -84,4 +94,8 @@ def print_jsonl(result: "Relation") -> None:
         _write_lines(batch.column(0))
 
 
-PRINTERS: dict[str, Callable[["Relation"], None]] = {"table": print_table, "csv": print_csv, "jsonl": print_jsonl}
+PRINTERS: dict[str, Callable[["Relation"], None]] = {
+    "table": print_table,
+    "csv": print_csv,
+    "jsonl": print_jsonl,
+}

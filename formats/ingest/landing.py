@@ -14,7 +14,16 @@ from audiolake.formats.ingest.ledger import Ledger
 from audiolake.formats.source import REFERENCE
 from audiolake.store import log, parquet, storage
 from audiolake.store.errors import ConflictError, DataError, UsageError
-from audiolake.store.schema import AUDIO, REQUIRED, TEXT_COLUMNS, conform, describe, is_list, settle, unify_schemas
+from audiolake.store.schema import (
+    AUDIO,
+    REQUIRED,
+    TEXT_COLUMNS,
+    conform,
+    describe,
+    is_list,
+    settle,
+    unify_schemas,
+)
 from audiolake.store.snapshot import Part, Snapshot
 
 ATTEMPTS = 100
@@ -50,7 +59,9 @@ def schema_for(base: Snapshot | None, staged: Sequence[pa.Schema]) -> pa.Schema:
     schema = settle(unify_schemas([old, incoming]))
     for field in (*old, *incoming):
         if field.type == AUDIO and schema.field(field.name).type != AUDIO:
-            raise DataError(f"The column {field.name!r} holds audio in some rows only. Rename it in the others.")
+            raise DataError(
+                f"The column {field.name!r} holds audio in some rows only. Rename it in the others."
+            )
     return schema
 
 
@@ -61,7 +72,9 @@ def _is_blank(base: Snapshot, column: str) -> bool:
 
 def _only_adds(old: pa.DataType, new: pa.DataType) -> bool:
     if pa.types.is_struct(old) and pa.types.is_struct(new):
-        return all(field.name in new.names and _only_adds(field.type, new.field(field.name).type) for field in old)
+        return all(
+            field.name in new.names and _only_adds(field.type, new.field(field.name).type) for field in old
+        )
     if is_list(old) and is_list(new):
         return _only_adds(old.value_type, new.value_type)
     return bool(old == new)
@@ -77,9 +90,15 @@ def land(
     checked = set(base.parts if base else ())
     for attempt in range(ATTEMPTS):
         try:
-            head = log.load(new.root) if log.exists(new.root) else log.create(new.root, new.schema, new.partition_by)
+            head = (
+                log.load(new.root)
+                if log.exists(new.root)
+                else log.create(new.root, new.schema, new.partition_by)
+            )
             schema = new.schema if base and head.schema == base.schema else schema_for(head, [new.schema])
-            if head.partition_by != new.partition_by or not _only_adds(pa.struct(new.schema), pa.struct(schema)):
+            if head.partition_by != new.partition_by or not _only_adds(
+                pa.struct(new.schema), pa.struct(schema)
+            ):
                 return None
             shared = ledger.shared_rows(head, [p for p in head.parts if replaces or p not in checked], new)
             if len(shared) and not replaces:
@@ -92,7 +111,9 @@ def land(
 
 def _commit(head: Snapshot, new: Snapshot, replaced: np.ndarray, details: dict[str, Any]) -> Snapshot:
     """Rewrite the old files that lose rows or whose types must widen, and commit them with the new."""
-    widened = [field for field in head.schema if not _only_adds(field.type, new.schema.field(field.name).type)]
+    widened = [
+        field for field in head.schema if not _only_adds(field.type, new.schema.field(field.name).type)
+    ]
     add, remove = list(new.parts), []
     for part, start in zip(head.parts, head.starts.tolist(), strict=False):
         gone = replaced[replaced.searchsorted(start) : replaced.searchsorted(start + part.rows)] - start
@@ -108,7 +129,9 @@ def _commit(head: Snapshot, new: Snapshot, replaced: np.ndarray, details: dict[s
         raise
     for field in widened:
         kinds = describe(field.type), describe(new.schema.field(field.name).type)
-        logger.warning("The column %r was %s and is now %s, to hold the new rows' values.", field.name, *kinds)
+        logger.warning(
+            "The column %r was %s and is now %s, to hold the new rows' values.", field.name, *kinds
+        )
     return result
 
 

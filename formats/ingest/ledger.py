@@ -59,7 +59,9 @@ class Ledger:
             stored = engine.scan(self._connection, base, base.parts)
             self._run(f"INSERT INTO dropped SELECT row, id, -1 FROM ids SEMI JOIN ({stored}) USING (id)")
         # Comparing hashes first leaves few ids to hold.
-        self._run("CREATE OR REPLACE TABLE suspects AS SELECT hash(id) AS h FROM ids GROUP BY 1 HAVING count(*) > 1")
+        self._run(
+            "CREATE OR REPLACE TABLE suspects AS SELECT hash(id) AS h FROM ids GROUP BY 1 HAVING count(*) > 1"
+        )
         self._run(
             f"""INSERT INTO dropped SELECT row, id, {"max" if keep_last else "min"}(row) OVER (PARTITION BY id) AS kept
             FROM (FROM ids WHERE hash(id) IN (FROM suspects)) ANTI JOIN dropped USING (row) QUALIFY row != kept"""

@@ -26,7 +26,9 @@ def locate(rows: Rows, column: str, *, look: bool, embedded: Sequence[str]) -> N
     names = encoded.dictionary.to_pylist()
     found = [(name, None) if name in embedded else _find(name, rows.folders) for name in names]
     path = pa.array([path for path, _ in found], pa.string()).take(encoded.indices)
-    size, mtime = (pa.array([stat and stat[i] for _, stat in found], pa.int64()).take(encoded.indices) for i in (0, 1))
+    size, mtime = (
+        pa.array([stat and stat[i] for _, stat in found], pa.int64()).take(encoded.indices) for i in (0, 1)
+    )
     fields |= {"size": pc.coalesce(fields["size"], size), "mtime": mtime}
     rows.put(column, references(pc.coalesce(path, given), **fields))
 
@@ -68,7 +70,9 @@ def default_ids(audio: pa.Array, folders: Sequence[str]) -> pa.Array:
     """Return each file's path under the source without its suffix, and a segment's span in milliseconds."""
     fields = fields_of(audio)
     names = pc.replace_substring(fields["path"], "\\", "/")
-    under = "|".join(re.escape(posixpath.join(folder, "")).replace("\\ ", " ") for folder in [*folders[:1], "/"])
+    under = "|".join(
+        re.escape(posixpath.join(folder, "")).replace("\\ ", " ") for folder in [*folders[:1], "/"]
+    )
     names = pc.replace_substring_regex(names, rf"^({under})?(\.\.?/)*", "", max_replacements=1)
     names = pc.replace_substring_regex(names, r"\.[^./]*$", "")
     start = fields["start"]

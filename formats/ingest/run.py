@@ -64,7 +64,9 @@ class Run:
                 logger.warning(note)
             notes |= staged.notes
 
-    def commit(self, sources: Sequence[str], partition_by: Sequence[str], on_duplicate: str) -> tuple[Snapshot, Ingested]:
+    def commit(
+        self, sources: Sequence[str], partition_by: Sequence[str], on_duplicate: str
+    ) -> tuple[Snapshot, Ingested]:
         root, mark = self.job.root, self.skipped.mark()
         source_key = digest(self.job.key, [staged.name for staged in self.staged])
         for _ in range(ROUNDS):
@@ -96,7 +98,9 @@ class Run:
             self.skipped.rewind(mark)
             if report.skipped_file:
                 storage.remove(report.skipped_file)
-        raise ConflictError(f"{root}: other writers keep adding these ids or changing the columns. Run this again.")
+        raise ConflictError(
+            f"{root}: other writers keep adding these ids or changing the columns. Run this again."
+        )
 
     def discard_parts(self) -> None:
         landing.discard(Snapshot(self.job.root, 0, "", pa.schema([]), (), ()), self.parts)
@@ -104,8 +108,12 @@ class Run:
 
     def _nothing(self, sources: Sequence[str]) -> DataError:
         if self.skipped.first is None:
-            return DataError(f"{', '.join(sources)}: no audio or rows were found. Check the path and --format.")
-        return DataError(f"All {self.skipped.count:,} rows were skipped. The first: {describe(self.skipped.first)}.")
+            return DataError(
+                f"{', '.join(sources)}: no audio or rows were found. Check the path and --format."
+            )
+        return DataError(
+            f"All {self.skipped.count:,} rows were skipped. The first: {describe(self.skipped.first)}."
+        )
 
     def _where(self, row: int) -> str:
         index = bisect_right(self.starts, row) - 1
@@ -123,9 +131,13 @@ class Run:
             present += kept < 0
             if kept < 0 and is_rerun:
                 continue  # this very ingest put it there
-            reason = "the store has this id already" if kept < 0 else f"the id is also used in {self._where(kept)}"
+            reason = (
+                "the store has this id already" if kept < 0 else f"the id is also used in {self._where(kept)}"
+            )
             if on_duplicate == "fail":
-                reason += ". Make the ids unique (--id-prefix may help), choose with --on-duplicate skip or replace"
+                reason += (
+                    ". Make the ids unique (--id-prefix may help), choose with --on-duplicate skip or replace"
+                )
             self.skipped.add([Reject(self._where(row), id, reason, is_fault=on_duplicate == "fail")])
         return present
 
@@ -168,7 +180,9 @@ class Run:
                 if last > first:
                     slices.append(Slice(staged.name, staged.origin, first - start, last - start, first))
             dropped, measured = self.ledger.between(low, high)
-            yield Group(slices, dropped, measured, new.schema, new.partition_by, parquet.place(version, index))
+            yield Group(
+                slices, dropped, measured, new.schema, new.partition_by, parquet.place(version, index)
+            )
 
 
 def _line_of(reject: Reject) -> int:

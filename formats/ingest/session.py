@@ -61,7 +61,11 @@ def ingest(
     key = digest(list(sources), format, reading, *shaping)
     staging = storage.join(root, "staging", key)
     try:
-        with storage.hold(staging), tempfile.TemporaryFile() as file, engine.connect(memory=ledger.MEMORY) as db:
+        with (
+            storage.hold(staging),
+            tempfile.TemporaryFile() as file,
+            engine.connect(memory=ledger.MEMORY) as db,
+        ):
             job = Job(root, key, *shaping, on_error == "fail", shard_size, _shard_prefix(staging))
             skipped = Skipped(file, stops_on_error=job.stops_on_error)
             run = Run(job, pool, Progress(), ledger.Ledger(db), skipped)
@@ -72,7 +76,10 @@ def ingest(
             except BaseException as error:
                 if not run.may_have_committed:
                     run.discard_parts()
-                    if isinstance(error, DataError | UsageError) and len(_own_shards(job)) < SHARDS_WORTH_KEEPING:
+                    if (
+                        isinstance(error, DataError | UsageError)
+                        and len(_own_shards(job)) < SHARDS_WORTH_KEEPING
+                    ):
                         _tidy(job, keep=set())
                 raise
             _tidy(job, keep=run.shards)
@@ -83,7 +90,11 @@ def ingest(
                 storage.remove_tree(storage.join(root, TABLE_FOLDER))
         folder.release(root, remove_root=is_new)
     if report.skipped:
-        logger.warning("Skipped %s rows. Each is listed with its reason in %s", f"{report.skipped:,}", report.skipped_file)
+        logger.warning(
+            "Skipped %s rows. Each is listed with its reason in %s",
+            f"{report.skipped:,}",
+            report.skipped_file,
+        )
     return snapshot, report
 
 
@@ -93,9 +104,13 @@ def _check_coding(link: bool, codec: str | None, sample_rate: int | None, bitrat
     if codec is not None:
         check_choice("--codec", codec, CODECS)
     if link and (codec or sample_rate):
-        raise UsageError("--link leaves audio as it is, so it cannot go with --codec or --sample-rate. Drop one.")
+        raise UsageError(
+            "--link leaves audio as it is, so it cannot go with --codec or --sample-rate. Drop one."
+        )
     if codec == "opus" and sample_rate not in (None, *OPUS_RATES):
-        raise UsageError(f"Opus has no rate of {sample_rate} Hz. Choose from {', '.join(map(str, OPUS_RATES))}.")
+        raise UsageError(
+            f"Opus has no rate of {sample_rate} Hz. Choose from {', '.join(map(str, OPUS_RATES))}."
+        )
 
 
 def _shard_prefix(staging: str) -> str:

@@ -25,7 +25,9 @@ class Skipped:
         for reject in rejects:
             if reject.is_fault and self._stops_on_error:
                 raise DataError(f"{describe(reject)}, or pass --on-error skip.")
-            self._file.write(orjson.dumps({"where": reject.where, "id": reject.id, "reason": reject.reason}) + b"\n")
+            self._file.write(
+                orjson.dumps({"where": reject.where, "id": reject.id, "reason": reject.reason}) + b"\n"
+            )
             self.count += 1
             self.first = self.first or reject
 

@@ -18,9 +18,13 @@ def resolve(reference: pa.Array, measured: pa.Table | None) -> tuple[pa.Array, n
     """Return the AUDIO values, their seconds, and what is wrong. `measured` has a row for each, or is None."""
     count = len(reference)
     said = fields_of(reference)
-    found = {f.name: pa.nulls(count, f.type) if measured is None else flat(measured[f.name]) for f in MEASURED}
+    found = {
+        f.name: pa.nulls(count, f.type) if measured is None else flat(measured[f.name]) for f in MEASURED
+    }
     opened = found["path"].is_valid()
-    known = {name: pc.coalesce(found[name], said[name]) for name in ("path", "size", "sample_rate", "channels")}
+    known = {
+        name: pc.coalesce(found[name], said[name]) for name in ("path", "size", "sample_rate", "channels")
+    }
     known["total_frames"] = pc.coalesce(found["total_frames"], said["total_frames"])
 
     rate, total = _floats(known["sample_rate"]), _floats(known["total_frames"])
@@ -47,15 +51,22 @@ def resolve(reference: pa.Array, measured: pa.Table | None) -> tuple[pa.Array, n
         ),
         (
             abs(source_rate - said_rate) > 0,
-            lambda i: f"{name[i]} is at {source_rate[i]:.0f} Hz, and the manifest says {said_rate[i]:.0f} Hz. "
-            "Correct the manifest",
+            lambda i: (
+                f"{name[i]} is at {source_rate[i]:.0f} Hz, and the manifest says {said_rate[i]:.0f} Hz. "
+                "Correct the manifest"
+            ),
         ),
         (
             (end > length + _SLACK) | (start >= length),
-            lambda i: f"the row runs from {start[i]:.2f} s to {np.fmax(end[i], start[i]):.2f} s, but {name[i]} "
-            f"ends at {length[i]:.2f} s. Correct the offset or duration",
+            lambda i: (
+                f"the row runs from {start[i]:.2f} s to {np.fmax(end[i], start[i]):.2f} s, but {name[i]} "
+                f"ends at {length[i]:.2f} s. Correct the offset or duration"
+            ),
         ),
-        (frames < 1, lambda i: f"the row's part of {name[i]} is shorter than one sample. Correct the duration"),
+        (
+            frames < 1,
+            lambda i: f"the row's part of {name[i]} is shorter than one sample. Correct the duration",
+        ),
         (
             (lowest < 0) | (highest >= channels),
             lambda i: f"the row uses a channel that {name[i]} does not have. Correct the channel",

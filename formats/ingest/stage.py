@@ -42,7 +42,9 @@ def stage(job: Job, task: tuple[int, Chunk]) -> Staged:
     # Only a chunk that packed audio is worth reusing. Others must look at their files again.
     if (earlier := job.find_receipt(name)) and earlier[1]["shards"]:
         table, facts = earlier
-        rows = Rows(table, facts["origin"], rejects=[Reject(*r) for r in facts["rejects"]], notes=set(facts["notes"]))
+        rows = Rows(
+            table, facts["origin"], rejects=[Reject(*r) for r in facts["rejects"]], notes=set(facts["notes"])
+        )
     else:
         with job.shard_writer() as writer:
 
@@ -53,7 +55,9 @@ def stage(job: Job, task: tuple[int, Chunk]) -> Staged:
 
             rows = chunk.parse(embed)
         if writer.shards and job.link:
-            rows.notes.add("Some audio lies in no file that could be linked, so it was copied into the store.")
+            rows.notes.add(
+                "Some audio lies in no file that could be linked, so it was copied into the store."
+            )
         _complete(job, rows, writer.shards)
         facts = {"origin": rows.origin, "rejects": rows.rejects, "notes": sorted(rows.notes)}
         job.save_receipt(name, rows.table, writer.shards, **facts)
@@ -63,15 +67,18 @@ def stage(job: Job, task: tuple[int, Chunk]) -> Staged:
         if job.touches_audio or not _is_declared(table[column]):
             keys[column] = table[column]
     schema = table.drop_columns(LINE).schema
-    return Staged(name, rows.origin, len(table), table.nbytes, schema, rows.rejects, rows.notes, pa.table(keys))
+    return Staged(
+        name, rows.origin, len(table), table.nbytes, schema, rows.rejects, rows.notes, pa.table(keys)
+    )
 
 
 def _is_declared(column: pa.ChunkedArray) -> bool:
     """Tell whether the source states enough to do without opening any of this audio."""
     fields = fields_of(column)
-    return fields["duration"].null_count == column.null_count and not pc.any(
-        pc.starts_with(fields["path"], "shards/")
-    ).as_py()
+    return (
+        fields["duration"].null_count == column.null_count
+        and not pc.any(pc.starts_with(fields["path"], "shards/")).as_py()
+    )
 
 
 def _complete(job: Job, rows: Rows, embedded: list[str]) -> None:
@@ -88,7 +95,9 @@ def _complete(job: Job, rows: Rows, embedded: list[str]) -> None:
     rows.put("id", pc.binary_join_element_wise(job.id_prefix, ids, "") if job.id_prefix else ids)
     for column in reference_columns(rows.table.schema):
         _check_times(rows, column)
-        locate(rows, column, look=job.touches_audio or not _is_declared(rows.table[column]), embedded=embedded)
+        locate(
+            rows, column, look=job.touches_audio or not _is_declared(rows.table[column]), embedded=embedded
+        )
     for name, value in job.constants:
         rows.put(name, pa.repeat(value, len(rows.table)))
     for field in rows.table.schema:
@@ -99,7 +108,10 @@ def _complete(job: Job, rows: Rows, embedded: list[str]) -> None:
         check_names([*rows.table.schema, pa.field("duration", pa.float64())])
     except DataError as error:
         raise DataError(f"{rows.origin}: {error}") from None
-    rows.put(LINE, pa.nulls(len(rows.table), pa.int64()) if rows.lines is None else pa.array(rows.lines, pa.int64()))
+    rows.put(
+        LINE,
+        pa.nulls(len(rows.table), pa.int64()) if rows.lines is None else pa.array(rows.lines, pa.int64()),
+    )
 
 
 def _check_times(rows: Rows, column: str) -> None:
@@ -108,8 +120,12 @@ def _check_times(rows: Rows, column: str) -> None:
     good = (start >= 0) & (start < MAX_SECONDS) & (duration > 0) & (duration < MAX_SECONDS)
 
     def reason(index: int) -> str:
-        what, value = ("duration", duration[index]) if 0 <= start[index] < MAX_SECONDS else ("offset", start[index])
+        what, value = (
+            ("duration", duration[index]) if 0 <= start[index] < MAX_SECONDS else ("offset", start[index])
+        )
         shown = "not a number" if np.isnan(value) else f"{value:g}"
-        return f"the {what} of {fields['path'][index]} is {shown}, which no audio can have. Give it in seconds"
+        return (
+            f"the {what} of {fields['path'][index]} is {shown}, which no audio can have. Give it in seconds"
+        )
 
     rows.reject(~good, reason)

@@ -51,7 +51,9 @@ def chunks(paths: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
     for path in paths:
         found = _manifests(path)
         if not found:
-            raise DataError(f"{path} holds no Lhotse cuts, recordings or supervisions. Check the path and --format.")
+            raise DataError(
+                f"{path} holds no Lhotse cuts, recordings or supervisions. Check the path and --format."
+            )
         for kind, names in found.items():
             files[kind] += names
     if files["supervisions"] and not files["recordings"]:

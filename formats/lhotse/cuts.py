@@ -24,7 +24,9 @@ def parse(block: Block, folders: Sequence[str], rejects: list[Reject], embed: Em
     rows.rejects += rejects
     if not len(rows.table):
         return rows
-    rows.put("id", pc.coalesce(to_text(rows.get("id")), to_text(_Recordings(rows.get("recording")).get("id"))))
+    rows.put(
+        "id", pc.coalesce(to_text(rows.get("id")), to_text(_Recordings(rows.get("recording")).get("id")))
+    )
     _refuse_what_no_file_holds(rows)
     if rows.get("features").null_count < len(rows.table):
         rows.notes.add(NO_FEATURES)
@@ -36,7 +38,11 @@ def parse(block: Block, folders: Sequence[str], rejects: list[Reject], embed: Em
     rows.drop(*_OWN_FIELDS)
     rows.put("audio", audio)
     rows.put("recording_id", to_text(recordings.get("id")))
-    extra = {f"recording_{name}": recordings.get(name) for name in recordings.fields if name not in _RECORDING_FIELDS}
+    extra = {
+        f"recording_{name}": recordings.get(name)
+        for name in recordings.fields
+        if name not in _RECORDING_FIELDS
+    }
     labels = supervisions.convert(rows, start.fill_null(0.0))
     for name, values in (extra | _custom_columns(custom, start, duration, rows)).items():
         taken = name in ("id", "duration", "audio", "supervisions", "recording_id")
@@ -68,7 +74,11 @@ class _Recordings:
     def problems(self) -> list[tuple[pa.Array, str]]:
         kinds = to_text(self.of_source("type"))
         transforms = self.get("transforms")
-        changed = pc.greater(pc.list_value_length(transforms), 0) if is_list(transforms.type) else transforms.is_valid()
+        changed = (
+            pc.greater(pc.list_value_length(transforms), 0)
+            if is_list(transforms.type)
+            else transforms.is_valid()
+        )
         return [
             (pc.greater(self.source_count, 1), "has channels in several sources"),
             (pc.equal(kinds, "command"), "comes from a shell command, which is not run"),
@@ -81,7 +91,9 @@ class _Recordings:
         return references(
             to_text(self.of_source("source")),
             start=start,
-            duration=pc.coalesce(duration, pc.subtract(to_floats(self.get("duration")), start.fill_null(0.0))),
+            duration=pc.coalesce(
+                duration, pc.subtract(to_floats(self.get("duration")), start.fill_null(0.0))
+            ),
             channel=_indices(channel, held),
             channels=pc.list_value_length(held),
             sample_rate=to_integers(self.get("sampling_rate")),
@@ -107,8 +119,12 @@ def _indices(wanted: pa.Array, held: pa.Array) -> pa.Array:
 def _refuse_what_no_file_holds(rows: Rows) -> None:
     remedy = "Write its audio out first, with Lhotse's CutSet.save_audios"
     for kind in ("MixedCut", "PaddingCut"):
-        rows.reject(pc.equal(to_text(rows.get("type")), kind), f"it is a {kind}, which no file holds. {remedy}")
-    rows.reject(rows.get("recording").is_null(), "the cut has no recording, so no audio. Attach its recording")
+        rows.reject(
+            pc.equal(to_text(rows.get("type")), kind), f"it is a {kind}, which no file holds. {remedy}"
+        )
+    rows.reject(
+        rows.get("recording").is_null(), "the cut has no recording, so no audio. Attach its recording"
+    )
     for name in ["", *_custom_recordings(fields_of(rows.get("custom")))]:
         for index in range(len(_Recordings(pa.nulls(0)).problems())):
             column = fields_of(rows.get("custom"))[name] if name else rows.get("recording")
@@ -120,10 +136,14 @@ def _custom_recordings(custom: dict[str, pa.Array]) -> list[str]:
     return [name for name, values in custom.items() if {"sources", "sampling_rate"} <= set(fields_of(values))]
 
 
-def _custom_columns(custom: dict[str, pa.Array], start: pa.Array, duration: pa.Array, rows: Rows) -> dict[str, pa.Array]:
+def _custom_columns(
+    custom: dict[str, pa.Array], start: pa.Array, duration: pa.Array, rows: Rows
+) -> dict[str, pa.Array]:
     columns = dict(custom)
     for name in _custom_recordings(custom):
-        unaligned = pc.equal(to_text(custom.get(f"{name}_unaligned", pa.nulls(len(start)))), "true").fill_null(False)
+        unaligned = pc.equal(
+            to_text(custom.get(f"{name}_unaligned", pa.nulls(len(start)))), "true"
+        ).fill_null(False)
         span = (pc.if_else(unaligned, None, values) for values in (start, duration))
         channel = to_channels(custom.get(f"{name}_channel_selector", pa.nulls(len(start))))
         columns[name] = _Recordings(custom[name]).references(next(span), next(span), channel)

@@ -44,21 +44,33 @@ def as_cuts(
     if not recordings:
         return
     with engine.connect() as connection:
-        for table, paths, key in (("recordings", recordings, "id"), ("supervisions", supervisions, "recording_id")):
-            engine.run(connection, f"CREATE TABLE {table} (file INT, number BIGINT, line BIGINT, key TEXT, json BLOB)")
+        for table, paths, key in (
+            ("recordings", recordings, "id"),
+            ("supervisions", supervisions, "recording_id"),
+        ):
+            engine.run(
+                connection,
+                f"CREATE TABLE {table} (file INT, number BIGINT, line BIGINT, key TEXT, json BLOB)",
+            )
             for file, path in enumerate(paths):
                 count = 0
                 for block in jsonl.blocks(path, encoding):
                     lines, rejects = _keyed(block, key)
                     connection.register("lines", lines)
-                    engine.run(connection, f"INSERT INTO {table} SELECT {file}, {count} + index, * EXCLUDE index FROM lines")
+                    engine.run(
+                        connection,
+                        f"INSERT INTO {table} SELECT {file}, {count} + index, * EXCLUDE index FROM lines",
+                    )
                     count += len(lines)
                     if rejects:
                         yield Block(path, b"", 1), rejects
         for batch in connection.sql(_ORPHANS).to_arrow_reader(engine.BATCH_ROWS):
             reason = "its recording {!r} is in no manifest. Give the recordings that go with it"
             orphans = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-            rejects = [Reject(f"{supervisions[file]}:{line}", None, reason.format(key)) for file, line, key in orphans]
+            rejects = [
+                Reject(f"{supervisions[file]}:{line}", None, reason.format(key))
+                for file, line, key in orphans
+            ]
             yield Block(supervisions[0], b"", 1), rejects
         for block in _cuts(connection.sql(_JOINED).to_arrow_reader(4096), recordings):
             yield block, []
@@ -70,7 +82,9 @@ def _keyed(block: Block, key: str) -> tuple[pa.Table, list[Reject]]:
     rows = jsonl.parse(block._replace(numbers=np.arange(len(numbers))))
     rows.reject(rows.get(key).is_null(), f"the line has no {key!r}. Add it")
     places = (int(reject.where.rpartition(":")[2]) for reject in rows.rejects)
-    rejects = [r._replace(where=f"{block.path}:{numbers[i]}") for r, i in zip(rows.rejects, places, strict=True)]
+    rejects = [
+        r._replace(where=f"{block.path}:{numbers[i]}") for r, i in zip(rows.rejects, places, strict=True)
+    ]
     lines = pc.split_pattern(pa.array([block.data], pa.binary()), "\n").flatten().take(rows.lines)
     columns = {"index": np.arange(len(lines)), "line": numbers[rows.lines], "key": to_text(rows.get(key))}
     return pa.table({**columns, "json": lines}), rejects
@@ -86,7 +100,9 @@ def _cuts(joined: pa.RecordBatchReader, paths: Sequence[str]) -> Iterator[Block]
         return Block(paths[current[0]], b"".join([*pieces[1:], b"]}\n"]), numbers[0], np.array(numbers))
 
     for batch in joined:
-        for file, line, key, recording, supervision in zip(*(c.to_pylist() for c in batch.columns), strict=True):
+        for file, line, key, recording, supervision in zip(
+            *(c.to_pylist() for c in batch.columns), strict=True
+        ):
             if (file, line, key) == current:
                 pieces += [b",", supervision]
             else:

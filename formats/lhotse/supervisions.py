@@ -23,7 +23,8 @@ def convert(rows: Rows, cut_start: pa.Array) -> dict[str, pa.Array]:
     source.pop("recording_id", None)  # the row's
     readers = {"start": to_floats, "duration": to_floats, "channel": to_channels}
     fields = {
-        name: readers.get(name, to_text)(source.pop(name, pa.nulls(len(owner)))) for name in SUPERVISION.names[:-1]
+        name: readers.get(name, to_text)(source.pop(name, pa.nulls(len(owner))))
+        for name in SUPERVISION.names[:-1]
     }
     kinds = fields_of(source.pop("alignment", pa.nulls(0)))
     fields["alignments"] = _alignments(kinds, cut_start.to_numpy()[owner])
@@ -92,7 +93,12 @@ def _alignments(kinds: dict[str, pa.Array], shift: np.ndarray) -> pa.Array:
                 found[name] = items.values.take(at)
         symbol, start, duration, score = (found.get(name, pa.nulls(len(items))) for name in _ITEM_FIELDS)
         start = pc.round(pc.subtract(to_floats(start), shift[owner]), 9)
-        fields = {"symbol": symbol, "start": start, "duration": to_floats(duration), "score": to_floats(score)}
+        fields = {
+            "symbol": symbol,
+            "start": start,
+            "duration": to_floats(duration),
+            "score": to_floats(score),
+        }
         pieces.append(struct_of(ALIGNMENT, len(items), kind=pa.repeat(kind, len(items)), **fields))
         owners.append(owner)
     if not pieces:

@@ -62,7 +62,9 @@ def blocks(blob: Blob, format: str, start: int = 0) -> Iterator[np.ndarray]:
 
 
 def _samples(frame: Any) -> np.ndarray:
-    kind = np.dtype({"u8": "u1", "s16": "i2", "s32": "i4", "flt": "f4", "dbl": "f8"}[frame.format.packed.name])
+    kind = np.dtype(
+        {"u8": "u1", "s16": "i2", "s32": "i4", "flt": "f4", "dbl": "f8"}[frame.format.packed.name]
+    )
     channels = frame.layout.nb_channels
     if frame.format.is_planar:
         samples = np.stack([np.frombuffer(plane, kind, frame.samples) for plane in frame.planes], axis=1)

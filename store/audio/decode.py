@@ -42,7 +42,11 @@ class Decoder:
             self.rate, self.channels = self.wav.rate, self.wav.channels
             self.frames = self.wav.size // self.wav.frame_bytes
         elif self.flac:
-            self.rate, self.channels, self.frames = self.flac.rate, self.flac.channels, self.flac.frames or None
+            self.rate, self.channels, self.frames = (
+                self.flac.rate,
+                self.flac.channels,
+                self.flac.frames or None,
+            )
         elif self.uses_av:
             self.rate, self.channels, self.promised_seconds = containers.header(blob, format)
         else:

@@ -92,7 +92,9 @@ def _depth(blocks: Iterable[np.ndarray]) -> int:
     for block in blocks:
         if block.size and not (block.min() >= -1 and block.max() < 1):
             return 32
-        while bits < 32 and not np.array_equal(scaled := block * np.float32(2 ** (bits - 1)), np.rint(scaled)):
+        while bits < 32 and not np.array_equal(
+            scaled := block * np.float32(2 ** (bits - 1)), np.rint(scaled)
+        ):
             bits += 8
     return bits
 
@@ -109,7 +111,13 @@ def _resampled(blocks: Iterable[np.ndarray], source: Measure, target: int) -> It
 
 
 def _write(
-    file: IO[bytes], blocks: Iterable[np.ndarray], rate: int, channels: int, codec: str, bits: int, bitrate: int
+    file: IO[bytes],
+    blocks: Iterable[np.ndarray],
+    rate: int,
+    channels: int,
+    codec: str,
+    bits: int,
+    bitrate: int,
 ) -> int:
     import soundfile
 
@@ -123,7 +131,9 @@ def _write(
         form, subtype = codec.upper(), f"PCM_{bits}"
     frames = 0
     try:
-        with soundfile.SoundFile(file, "w", rate, channels, subtype, format=form, compression_level=level) as out:
+        with soundfile.SoundFile(
+            file, "w", rate, channels, subtype, format=form, compression_level=level
+        ) as out:
             for block in blocks:
                 out.write(_quantised(block, bits) if subtype.startswith("PCM") else block)
                 frames += len(block)
@@ -138,6 +148,8 @@ def _quantised(block: np.ndarray, bits: int) -> np.ndarray:
     """Round to whole samples here, since libsndfile would clip without a word."""
     peak = float(np.abs(block).max(initial=0))
     if not peak <= 1:
-        raise _Clipping(f"its samples peak at {peak:.3f} and FLAC would clip them at 1 (--codec wav would not)")
+        raise _Clipping(
+            f"its samples peak at {peak:.3f} and FLAC would clip them at 1 (--codec wav would not)"
+        )
     scale = 2 ** (bits - 1)
     return np.minimum(np.rint(block * np.float32(scale)), scale - 1).astype(np.int32) << (32 - bits)

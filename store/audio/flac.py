@@ -25,7 +25,9 @@ def stream_info(blob: Blob, at: int) -> StreamInfo:
     while len(head := blob.peek(at, 4)) == 4 and any(head):
         at += 4 + int.from_bytes(head[1:])
         if head[0] & 0x80:
-            return StreamInfo(packed >> 44, (packed >> 41 & 7) + 1, (packed >> 36 & 31) + 1, packed % 2**36, at)
+            return StreamInfo(
+                packed >> 44, (packed >> 41 & 7) + 1, (packed >> 36 & 31) + 1, packed % 2**36, at
+            )
     raise AudioError("the FLAC file is cut short or damaged inside its header")
 
 

@@ -1,0 +1,5 @@
+"""Commands that change rows and columns."""
+
+import typer
+
+app = typer.Typer()

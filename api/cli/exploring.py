@@ -1,0 +1,5 @@
+"""Commands for seeing and hearing a corpus."""
+
+import typer
+
+app = typer.Typer()

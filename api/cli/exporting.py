@@ -1,0 +1,5 @@
+"""Commands that take data out."""
+
+import typer
+
+app = typer.Typer()

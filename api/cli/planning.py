@@ -1,0 +1,5 @@
+"""The command that previews a loader."""
+
+import typer
+
+app = typer.Typer()

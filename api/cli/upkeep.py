@@ -1,0 +1,5 @@
+"""Commands for versions and upkeep."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,7 @@
+"""The Dataset methods that change rows and columns."""
+
+from audiolake.view import View
+
+
+class Curating(View):
+    pass
