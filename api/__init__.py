@@ -6,6 +6,9 @@
 ...     batch["audio"], batch["audio_lens"], batch["text"]
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from audiolake.dataset import Dataset, open
 from audiolake.ingesting import ingest
 from audiolake.store.errors import (
@@ -17,15 +20,59 @@ from audiolake.store.errors import (
     WorkerError,
 )
 
+if TYPE_CHECKING:
+    from audiolake.demonstration import demo
+    from audiolake.exporting import reshard
+    from audiolake.loaders.blend import Blend
+    from audiolake.loaders.lhotse import LhotseBatches
+    from audiolake.loaders.loader import Loader
+    from audiolake.loaders.preview import plan
+    from audiolake.loaders.search import find_batch_sizes
+    from audiolake.loaders.transforms import AddNoise, SpeedPerturb
+
 __version__ = "0.1.0"
 __all__ = [
+    "AddNoise",
     "AudiolakeError",
+    "Blend",
     "ConflictError",
     "DataError",
     "Dataset",
+    "LhotseBatches",
+    "Loader",
     "QueryError",
+    "SpeedPerturb",
     "UsageError",
     "WorkerError",
+    "demo",
+    "find_batch_sizes",
     "ingest",
     "open",
+    "plan",
+    "reshard",
 ]
+
+# Imported on first use, so that the command line and SQL never pay for training.
+_HOMES = {
+    "AddNoise": "loaders.transforms",
+    "Blend": "loaders.blend",
+    "LhotseBatches": "loaders.lhotse",
+    "Loader": "loaders.loader",
+    "SpeedPerturb": "loaders.transforms",
+    "demo": "demonstration",
+    "find_batch_sizes": "loaders.search",
+    "plan": "loaders.preview",
+    "reshard": "exporting",
+}
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
