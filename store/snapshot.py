@@ -1,7 +1,7 @@
 """One version of a store as plain, picklable data."""
 
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,10 @@ class Snapshot:
     schema: pa.Schema
     partition_by: tuple[str, ...]
     parts: tuple[Part, ...]
+    # For a query's result: the (root, version) of each store whose audio it may use.
+    sources: tuple[tuple[str, int], ...] = ()
+    # Asked for by number or tag, so a change must not be applied to a later version instead.
+    pinned: bool = field(default=False, compare=False)
 
     @cached_property
     def starts(self) -> np.ndarray:

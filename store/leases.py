@@ -1,0 +1,204 @@
+"""Leases: small files under `leases/` by which running loaders and writers keep `vacuum` off their files.
+
+On its holder's machine a lease lives as long as its file is locked, so it ends with the process. From
+elsewhere, and where there are no locks, it lives until its file has not been renewed for EXPIRY seconds.
+"""
+
+import fcntl
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from audiolake.store import storage
+from audiolake.store.snapshot import Snapshot
+
+FOLDER = "leases"
+RENEWAL = 60  # seconds
+EXPIRY = 600
+logger = logging.getLogger("audiolake")
+
+
+class Holder(NamedTuple):
+    kind: str  # "reader", "writer" or "vacuum"
+    version: int | None  # a reader needs this version; a writer, this one and all later ones
+    host: str
+    pid: int
+
+
+class _Mark:
+    """One lease file, renewed by a thread until it is dropped."""
+
+    def __init__(self, root: str, kind: str, version: int | None, *, optional: bool = False) -> None:
+        self.holder = Holder(kind, version, socket.gethostname(), os.getpid())
+        self.folder = storage.join(root, FOLDER)
+        self.path = storage.join(self.folder, f"{kind}-{uuid.uuid4().hex}.json")
+        self._descriptor: int | None = None
+        self._dropped = threading.Event()
+        # Nobody waits for an optional lease to cross the network.
+        self._in_background = optional and storage.is_remote(root)
+        if not self._in_background:
+            self._write()
+        threading.Thread(target=self._renew, name="audiolake-lease", daemon=True).start()
+
+    def _text(self, *, locked: bool) -> bytes:
+        return json.dumps(self.holder._asdict() | {"locked": locked}).encode()
+
+    def _write(self) -> None:
+        if storage.is_remote(self.path):
+            storage.write(self.path, self._text(locked=False))
+        elif self._descriptor is None:
+            self._descriptor = self._create()
+        else:
+            os.utime(self.path)
+
+    def _create(self) -> int:
+        """Make the file, and lock it before it has any content."""
+        while True:
+            with suppress(FileExistsError):
+                os.mkdir(self.folder)
+            with suppress(FileNotFoundError):  # the last lease to end removes the folder
+                descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+                break
+        locked = False
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            locked = True
+        with suppress(OSError):  # `vacuum` has to work on a full disk
+            os.write(descriptor, self._text(locked=locked))
+        return descriptor
+
+    def _renew(self) -> None:
+        wait = 0 if self._in_background else RENEWAL
+        while not self._dropped.wait(wait):
+            with suppress(Exception):
+                self._write()
+            wait = RENEWAL
+        if storage.is_remote(self.path):  # a renewal may have overtaken `drop`
+            with suppress(Exception):
+                storage.remove(self.path)
+
+    def drop(self) -> None:
+        if os.getpid() == self.holder.pid:  # a forked copy leaves the file to its parent
+            self._dropped.set()
+            if not self._in_background:
+                with suppress(Exception):
+                    storage.remove(self.path)
+                    storage.remove_if_empty(self.folder)
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+
+class Lease:
+    """Marks a version as in use until `close()`, garbage collection or the end of the process.
+
+    A store that cannot be written gets no mark, and no error. A pickled copy takes a lease of its own.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._take(snapshot.sources or ((snapshot.root, snapshot.version),))
+
+    def _take(self, versions: tuple[tuple[str, int], ...]) -> None:
+        self._versions = versions
+        marks = []
+        for root, version in versions:
+            with suppress(OSError):
+                marks.append(_Mark(root, "reader", version, optional=True))
+        self._ends = [weakref.finalize(self, mark.drop) for mark in marks]
+
+    def close(self) -> None:
+        self._versions = ()
+        for end in self._ends:
+            end()
+
+    def __enter__(self) -> "Lease":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"versions": self._versions}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._take(state["versions"])
+
+
+@contextmanager
+def writing(root: str, version: int | None = None) -> Iterator[None]:
+    """Protect the files that the block writes, and `version` and its successors.
+
+    A writer and a vacuum each leave their mark and then look for the other's, so one always sees the other.
+    A vacuum that came first is waited for, since it may be removing what this writer would build on.
+    """
+    mark = _Mark(root, "writer", version)
+    try:
+        polls = 0
+        while running := _survey(root, "vacuum", mark)[0]:
+            if (polls := polls + 1) == 20:
+                logger.warning("Waiting for the vacuum in process %s on %s.", running[0].pid, running[0].host)
+            time.sleep(min(0.01 * polls, 2))
+        yield
+    finally:
+        mark.drop()
+
+
+@contextmanager
+def vacuuming(root: str) -> Iterator[tuple[list[Holder], list[str]]]:
+    """Keep new writers waiting, and give the live readers and writers, and the files of dead leases."""
+    mark = _Mark(root, "vacuum", None)
+    try:
+        live, dead = _survey(root, "", mark)
+        yield [holder for holder in live if holder.kind != "vacuum"], dead
+    finally:
+        mark.drop()
+
+
+def _survey(root: str, kind: str, own: _Mark) -> tuple[list[Holder], list[str]]:
+    folder = storage.join(root, FOLDER)
+    live, dead = [], []
+    for name in storage.listing(folder)[1]:
+        path = storage.join(folder, name)
+        if path == own.path or not (name.startswith(kind) and name.endswith(".json")):
+            continue
+        with suppress(FileNotFoundError):
+            if holder := _holder(path, name.partition("-")[0], own):
+                live.append(holder)
+            elif storage.read(path, 0, 1) and not _is_locked(path):  # an empty one may be just starting
+                dead.append(path)
+    return live, dead
+
+
+def _holder(path: str, kind: str, own: _Mark) -> Holder | None:
+    """Return who holds a lease, or None if it has ended."""
+    try:
+        facts = json.loads(storage.read(path))
+        holder, locked = Holder(kind, facts["version"], facts["host"], facts["pid"]), facts["locked"]
+    except (ValueError, KeyError, TypeError):
+        # Not written yet, or on a full disk. Its holder has not looked for others yet, or has the lock.
+        return Holder(kind, None, "", 0) if _is_locked(path) else None
+    if _is_locked(path):
+        return holder
+    if locked and holder.host == own.holder.host:
+        return None
+    # Both times come from the storage's clock, so the machines' clocks need not agree.
+    renewed, now = storage.stat(path), storage.stat(own.path)
+    return holder if renewed and (not now or now.mtime - renewed.mtime < EXPIRY * 10**9) else None
+
+
+def _is_locked(path: str) -> bool:
+    if storage.is_remote(path):
+        return False
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False
