@@ -20,9 +20,12 @@ from audiolake.store.units import parse_size
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
 
+    from audiolake.sql.files import Served
+
 BATCH_ROWS = 65_536
 MEMORY_PER_THREAD = 128 << 20
 MIN_MEMORY = 400 << 20
+_served: dict["Connection", "Served"] = {}
 
 
 def name(text: str) -> str:
@@ -57,26 +60,29 @@ def connect(schema: pa.Schema | None = None, *, memory: int | None = None) -> It
         }
     )
     try:
-        connection.execute("SET enable_progress_bar = false").fetchall()
+        connection.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true").fetchall()
         yield connection
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except duckdb.Error as error:
-        raise _translate(error, schema) from None
+        raise _translate(error, schema, _served.get(connection)) from None
     except (OSError, RuntimeError) as error:
         # How errors arrive through an Arrow stream, and how Ctrl-C arrives.
         if str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
-        if not isinstance(error, AudiolakeError) and re.match(r"[A-Z][\w ]* Error: ", str(error)):
-            raise _translate(error, schema) from None
+        if not isinstance(error, AudiolakeError) and re.match(r"([A-Z][\w ]* )?Error: ", str(error)):
+            raise _translate(error, schema, _served.get(connection)) from None
         raise
     finally:
         connection.close()
+        _served.pop(connection, None)
         storage.remove_tree(spill)
 
 
-def _translate(error: Exception, schema: pa.Schema | None) -> AudiolakeError:
-    message = str(error).strip()
+def _translate(error: Exception, schema: pa.Schema | None, served: "Served | None") -> AudiolakeError:
+    if served and served.error:
+        return served.error
+    message = served.reveal(str(error).strip()) if served else str(error).strip()
     if message.startswith("Out of Memory"):
         return DataError(f"{message.splitlines()[0]}\nAllow more with, say, AUDIOLAKE_SQL_MEMORY=8GB.")
     if message.startswith("IO Error") or (".parquet" in message and message.startswith("Invalid Input")):
@@ -103,33 +109,46 @@ def empty(connection: "Connection", schema: pa.Schema) -> str:
     return table
 
 
-def _pattern(path: str) -> str:
-    """DuckDB expands patterns even in a list of files."""
-    return re.sub(r"([*?\[])", r"[\1]", path)
+def _file_name(connection: "Connection", path: str, size: int) -> str:
+    """Spell a path for DuckDB, which expands patterns even in a list of files, and cuts them at backslashes."""
+    if not storage.is_remote(path) and "\\" not in path:
+        return re.sub(r"([*?\[])", r"[\1]", path)
+    from audiolake.sql.files import Served
+
+    if connection not in _served:
+        _served[connection] = Served()
+        connection.register_filesystem(_served[connection])
+    return _served[connection].add(path, size)
 
 
 def scan(connection: "Connection", snapshot: Snapshot, parts: Sequence[Part], position: str = "") -> str:
     """Return a SELECT of the rows of `parts`, in order, with the snapshot's columns.
 
-    With `position`, a column of that name counts the rows of `parts` from 0.
+    With `position`, a column of that name gives each row's place in the whole snapshot.
     """
     columns = ", ".join(map(name, snapshot.schema.names))
     blank = f"SELECT *{f', 0::BIGINT AS {name(position)}' if position else ''} FROM "
     blank += empty(connection, snapshot.schema)
     if not parts:
         return blank
-    paths = ", ".join(literal(_pattern(snapshot.locate(part))) for part in parts)
-    files = f"read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"
+    paths = [literal(_file_name(connection, snapshot.locate(part), part.size)) for part in parts]
     counter = ""
     if position:
+        first = dict(zip(snapshot.parts, snapshot.starts.tolist(), strict=False))
+        starts = [first[part] for part in parts]
         if {"file_index", "file_row_number"} & {column.lower() for column in snapshot.schema.names}:
-            counter = "row_number() OVER () - 1"  # the table's own columns hide DuckDB's
-        else:
-            starts = [0]
-            for part in parts[:-1]:
-                starts.append(starts[-1] + part.rows)
-            counter = f"({starts}::BIGINT[])[file_index::BIGINT + 1] + file_row_number"
+            # The table's own columns hide DuckDB's, so each file is counted by itself.
+            files = " UNION ALL BY NAME ".join(
+                f"SELECT *, row_number() OVER () + {start - 1} AS {name(position)} FROM {_read([path])}"
+                for path, start in zip(paths, starts, strict=True)
+            )
+            return f"SELECT {columns}, {name(position)} FROM ({blank} UNION ALL BY NAME {files})"
+        counter = f"({starts}::BIGINT[])[file_index::BIGINT + 1] + file_row_number"
         counter = f", {counter} AS {name(position)}"
         columns += f", {name(position)}"
     # The empty table brings the columns and struct fields that none of these files has yet.
-    return f"SELECT {columns} FROM ({blank} UNION ALL BY NAME SELECT *{counter} FROM {files})"
+    return f"SELECT {columns} FROM ({blank} UNION ALL BY NAME SELECT *{counter} FROM {_read(paths)})"
+
+
+def _read(paths: Sequence[str]) -> str:
+    return f"read_parquet([{', '.join(paths)}], union_by_name = true, hive_partitioning = false)"

@@ -138,9 +138,16 @@ class Selection:
             self.attach(connection, "manifest", needed)
             yield connection
 
-    def attach(self, connection: "Connection", name: str, needed: np.ndarray | None = None) -> None:
-        """Make these rows a view."""
-        select = self._select(connection, self._parts(needed), positions=False)
+    def attach(
+        self,
+        connection: "Connection",
+        name: str,
+        needed: np.ndarray | None = None,
+        *,
+        positions: bool = False,
+    ) -> None:
+        """Make these rows a view. With `positions`, the column POSITION has their places in the snapshot."""
+        select = self._select(connection, self._parts(needed), positions=positions)
         engine.run(connection, f"CREATE OR REPLACE VIEW {engine.name(name)} AS {select}")
 
     def lazy(self) -> "pl.LazyFrame":
@@ -167,7 +174,7 @@ class Selection:
             return select
         # A bitmap keeps the order and takes a bit a row, where a join would do neither.
         variable = f"rows_{uuid.uuid4().hex}"
-        bits = np.packbits(self._mask(parts)).tobytes() + b"\0"
+        bits = np.packbits(self._mask(np.arange(len(self.snapshot.parts)))).tobytes() + b"\0"
         engine.run(connection, f"SET VARIABLE {variable} = ?::BLOB::BIT", [bits])
         columns = "*" if positions else f"* EXCLUDE ({POSITION})"
         return (
@@ -187,19 +194,16 @@ class Selection:
         return frame if positions else frame.drop(POSITION)
 
     def _find_positions(self) -> Iterator[np.ndarray]:
-        parts = self._parts(None)
-        starts = self.snapshot.starts
-        ends = np.cumsum(np.diff(starts)[parts])
-        for counted in self._matches(parts):  # which count only the rows of `parts`
-            yield counted + (starts[parts + 1] - ends)[ends.searchsorted(counted, "right")]
-
-    def _matches(self, parts: np.ndarray) -> Iterator[np.ndarray]:
         assert self.parent is not None and self.predicate is not None
+        parts = self._parts(None)
         if not isinstance(self.predicate, str):
+            starts = self.snapshot.starts
+            ends = np.cumsum(np.diff(starts)[parts])
             with frames.translated(self.snapshot.schema):
                 frame = self.parent._lazy(parts, positions=True).filter(self.predicate).select(POSITION)
                 for found in frame.collect_batches():
-                    yield found.to_series().to_numpy().astype(np.int64)
+                    counted = found.to_series().to_numpy().astype(np.int64)  # among the rows of `parts` only
+                    yield counted + (starts[parts + 1] - ends)[ends.searchsorted(counted, "right")]
             return
         with engine.connect(self.snapshot.schema) as connection:
             if self.key is None:

@@ -13,6 +13,7 @@ def is_ours(root: str) -> bool:
 
 def claim(root: str) -> None:
     """Mark a new or empty folder as a store, or accept one that already is."""
+    log.check_path(root)
     folders, files = storage.listing(root)
     files = [name for name in files if not name.endswith(".partial") and name != ".DS_Store"]
     if is_ours(root):

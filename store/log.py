@@ -4,68 +4,76 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+import uuid
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from audiolake.store import storage
+from audiolake.store import aws, storage
 from audiolake.store.errors import AudiolakeError, ConflictError, DataError, UsageError
 from audiolake.store.schema import fields_of, settle
 from audiolake.store.snapshot import TABLE_FOLDER, Part, Snapshot
 
 if TYPE_CHECKING:
-    from deltalake import CommitProperties, DeltaTable
+    from deltalake import DeltaTable
 
+Result = TypeVar("Result")
 FORMAT_VERSION = 1
 FORMAT_PROPERTY = "audiolake.formatVersion"
+_MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|[\\\x00-\x1f\x7f]")  # in a path, by deltalake
 
 
 def exists(root: str) -> bool:
     """Tell whether `root` holds a table with at least one commit."""
+    if storage.stat(_entry(root, 0)):  # spares listing a long log
+        return True
     _, files = storage.listing(storage.join(root, TABLE_FOLDER, "_delta_log"))
     return any(name.endswith(".json") for name in files)
+
+
+def check_path(root: str) -> None:
+    if storage.is_remote(root) and (found := _MISREAD.search(root)):
+        raise UsageError(f"{root}: the path of a store on S3 cannot have {found[0]!r} in it. Choose another.")
 
 
 def load(root: str, version: int | None = None) -> Snapshot:
     """Read the latest version of the store at `root`, or the one given."""
     table = _open(root, version)
-    with _translated(root):
+
+    def read() -> Snapshot:
         metadata = table.metadata()
         partition_by = tuple(metadata.partition_columns)
         parts = _parts(pa.table(table.get_add_actions(flatten=False)), partition_by)
         schema = settle(pa.schema(table.schema().to_arrow()))
-    return Snapshot(root, table.version(), str(metadata.id), schema, partition_by, parts)
+        return Snapshot(root, table.version(), str(metadata.id), schema, partition_by, parts)
+
+    return _guarded(root, read)
 
 
 def create(root: str, schema: pa.Schema, partition_by: Sequence[str]) -> Snapshot:
     """Commit an empty version 0. Raise ConflictError if another writer just did."""
     from deltalake import DeltaTable
 
-    os.makedirs(storage.join(root, TABLE_FOLDER, "_delta_log"), exist_ok=True)
-    try:
-        with _translated(root):
-            DeltaTable.create(
-                _uri(root),
-                schema,
-                partition_by=list(partition_by) or None,
-                configuration={
-                    FORMAT_PROPERTY: str(FORMAT_VERSION),
-                    "delta.enableExpiredLogCleanup": "false",  # or old versions expire
-                },
-                raise_if_key_not_exists=False,
-                commit_properties=_properties("create", {}),
-            )
-    except DataError:
-        if exists(root):
-            raise _conflict(root) from None
-        raise
+    storage.make_folder(storage.join(root, TABLE_FOLDER, "_delta_log"))
+    write = partial(
+        DeltaTable.create,
+        _uri(root),
+        schema,
+        partition_by=list(partition_by) or None,
+        configuration={
+            FORMAT_PROPERTY: str(FORMAT_VERSION),
+            "delta.enableExpiredLogCleanup": "false",  # or old versions expire
+        },
+        raise_if_key_not_exists=False,
+        storage_options=_options(root),
+    )
+    _publish(root, 0, "create", {}, write)
     return load(root, 0)
 
 
@@ -100,28 +108,27 @@ def commit(
     if not overwrite:
         actions += [RemoveAction(part.path, True, now, part.size, values(part)) for part in remove]
     version = base.version + 1
-    with _translated(root):
-        if schema != base.schema and not overwrite:
-            changed = pa.schema([field for field in schema if field not in list(base.schema)])
-            table.alter.add_columns(
-                Schema.from_arrow(changed).fields, commit_properties=_properties("add columns", {})
-            )
-            table = _open(root, version)
-            version += 1
-        table.create_write_transaction(
-            actions,
-            "overwrite" if overwrite else "append",
-            schema,
-            list(base.partition_by) or None,
-            commit_properties=_properties(operation, details or {}),
+    if schema != base.schema and not overwrite:
+        changed = pa.schema([field for field in schema if field not in list(base.schema)])
+        _publish(
+            root,
+            version,
+            "add columns",
+            {},
+            partial(table.alter.add_columns, Schema.from_arrow(changed).fields),
         )
+        table = _open(root, version)
+        version += 1
+    mode: Any = "overwrite" if overwrite else "append"
+    write = partial(table.create_write_transaction, actions, mode, schema, list(base.partition_by) or None)
+    _publish(root, version, operation, details or {}, write)
     return load(root, version)
 
 
 def history(root: str) -> list[dict[str, Any]]:
     """Return each commit's version, time (ms), operation and details, oldest first."""
-    with _translated(root):
-        commits = list(_open(root, None).history())
+    table = _open(root, None)
+    commits = _guarded(root, lambda: list(table.history()))
     return [
         {"version": entry["version"], "time": entry["timestamp"], "operation": entry["operation"].lower()}
         | json.loads(entry.get("audiolake", "{}"))
@@ -129,9 +136,29 @@ def history(root: str) -> list[dict[str, Any]]:
     ]
 
 
+def _entry(root: str, version: int) -> str:
+    return storage.join(root, TABLE_FOLDER, "_delta_log", f"{version:020d}.json")
+
+
+def _options(root: str) -> dict[str, str] | None:
+    """Give deltalake's own S3 client the place, the keys and the patience that ours has."""
+    if not storage.is_remote(root):
+        return None
+    settings = aws.settings(root)
+    retries = {
+        "max_retries": str(settings.attempts - 1),
+        "backoff_config.init_backoff": aws.millis(aws.FIRST_PAUSE),
+        "backoff_config.max_backoff": aws.millis(aws.LONGEST_PAUSE),
+    }
+    return settings.place() | settings.transport() | dict(settings.keys) | retries
+
+
 def _uri(root: str) -> str:
+    if storage.is_remote(root):
+        check_path(root)
+        return quote(storage.join(root, TABLE_FOLDER), safe=":/")
     table = Path(root, TABLE_FOLDER)
-    if re.search(r"%[0-9A-Fa-f]{2}|[\\\x00-\x1f\x7f]", os.path.realpath(table)):
+    if _MISREAD.search(os.path.realpath(table)):
         return Path(_stand_in(table).name).as_uri()
     return table.as_uri()  # a bare path with % or # in it would be read as a URL
 
@@ -155,9 +182,8 @@ def _open(root: str, version: int | None) -> "DeltaTable":
             f"{root} {cause}. Check the path, or make a store with: audiolake ingest SOURCE STORE"
         )
     try:
-        with _translated(root):
-            table = DeltaTable(_uri(root), version=version)
-    except (DataError, OverflowError):
+        table = _guarded(root, partial(DeltaTable, _uri(root), version, _options(root)))
+    except DataError:
         if version is None or 0 <= version <= (latest := _open(root, None).version()):
             raise
         raise UsageError(f"{root} has no version {version}. Its versions are 0 to {latest}.") from None
@@ -185,30 +211,53 @@ def _parts(actions: pa.Table, partition_by: tuple[str, ...]) -> tuple[Part, ...]
     return tuple(sorted(parts, key=lambda part: (part.place, part.path)))
 
 
-def _properties(operation: str, details: dict[str, Any]) -> "CommitProperties":
+def _publish(
+    root: str, version: int, operation: str, details: dict[str, Any], write: Callable[..., object]
+) -> None:
+    """Have `write` commit one version. Raise ConflictError if another writer's is there.
+
+    A commit may land though its answer is lost, and its retry then looks like a conflict. Callers remove
+    their files after a conflict, so each commit is signed, and a failure is checked against the log.
+    """
     from deltalake import CommitProperties
 
-    # With no retries a commit is a compare-and-swap. The library's own retries would not recheck ids.
-    note = json.dumps({"operation": operation, **details})
-    return CommitProperties(custom_metadata={"audiolake": note}, max_commit_retries=0)
+    signature = uuid.uuid4().hex
+    notes = {"audiolake": json.dumps({"operation": operation, **details}), "audiolakeCommit": signature}
+
+    def attempt() -> None:
+        try:
+            # With no retries a commit is a compare-and-swap. The library's own would not recheck ids.
+            write(commit_properties=CommitProperties(custom_metadata=notes, max_commit_retries=0))
+        except Exception:
+            if storage.stat(_entry(root, version)) is None:
+                raise
+            if signature.encode() not in storage.read(_entry(root, version)):
+                raise _conflict(root) from None
+
+    _guarded(root, attempt)
 
 
 def _conflict(root: str) -> ConflictError:
     return ConflictError(f"{root}: another writer committed first, so nothing was changed. Run this again.")
 
 
-@contextmanager
-def _translated(root: str) -> Iterator[None]:
-    from deltalake.exceptions import CommitFailedError
-
-    try:
-        yield
-    except AudiolakeError:
-        raise
-    except CommitFailedError:
-        raise _conflict(root) from None
-    except Exception as error:  # deltalake raises bare Exceptions too
-        raise DataError(
-            f"{root}: the commit log cannot be read or written ({error}). "
-            "Check the folder's permissions and free space, or restore it from a copy."
-        ) from None
+def _guarded(root: str, call: Callable[[], Result]) -> Result:
+    """Turn deltalake's errors into ours, and try again where its S3 client gave up early."""
+    attempts = 0
+    while True:
+        try:
+            return call()
+        except AudiolakeError:
+            raise
+        except Exception as error:  # deltalake raises bare Exceptions too
+            # S3 may refuse a commit while another is on its way, which may then fail.
+            contended = type(error).__name__ == "CommitFailedError"
+            if not (storage.is_remote(root) and (contended or aws.is_request_error(error))):
+                raise DataError(
+                    f"{root}: the commit log cannot be read or written ({aws.text_of(error)}). "
+                    "Check the folder's permissions and free space, or restore it from a copy."
+                ) from None
+            attempts += aws.attempts_in(error)
+            if attempts >= aws.settings(root).attempts or not aws.is_passing(error):
+                raise aws.failure(storage.join(root, TABLE_FOLDER, "_delta_log"), error, attempts) from None
+            aws.pause(attempts)

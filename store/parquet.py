@@ -49,7 +49,9 @@ def write(root: str, table: pa.Table, partition_by: Sequence[str], place: str) -
         path = "/".join([*folders, f"{place}-{uuid.uuid4().hex}.parquet"])
         group = int(np.clip(GROUP_BYTES * len(rows) // max(rows.nbytes, 1), 1, GROUP_ROWS))
         with storage.create(storage.join(root, TABLE_FOLDER, path)) as file:
-            pq.write_table(rows, file, compression="zstd", row_group_size=group, store_schema=False)
+            pq.write_table(
+                rows, file, group, compression="zstd", store_schema=False, write_page_checksum=True
+            )
             parts.append(Part(path, len(rows), file.tell(), values))
     return parts
 
@@ -84,10 +86,10 @@ def _folder(name: str, value: str | None) -> str:
 def opened(snapshot: Snapshot, part: Part) -> Iterator[pq.ParquetFile]:
     path = snapshot.locate(part)
     try:
-        source = storage.open_file(path)
-        file = pq.ParquetFile(source)
+        source = storage.open_file(path, size=part.size, ahead=1 << 16)  # small columns share a request
+        file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
     except (OSError, pa.ArrowInvalid) as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
     with source:
         yield file
 
@@ -99,7 +101,7 @@ def read_group(file: pq.ParquetFile, group: int, schema: pa.Schema, path: str) -
     try:
         return conform(file.read_row_group(group, names, use_threads=False), schema)
     except (OSError, pa.ArrowInvalid) as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
 
 
 def read(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
@@ -110,7 +112,7 @@ def read(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = None) -
             yield read_group(file, group, schema, snapshot.locate(part))
 
 
-def _damaged(path: str, error: Exception) -> DataError:
+def damaged(path: str, error: Exception) -> DataError:
     return DataError(
         f"{path}: this file of the table is missing or damaged ({error}). "
         "Restore it from a copy, or open another version."
