@@ -3,13 +3,24 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint types bench
+MICROMAMBA ?= micromamba
+WEED := .tools/seaweedfs/bin/weed
+
+.PHONY: demo test test-s3 s3 lint types bench
 
 demo: $(VENV)/.installed
 	$(BIN)/audiolake demo
 
-test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+test: $(VENV)/.installed-dev $(WEED)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+# The S3 and Ray tests alone. They start SeaweedFS on loopback, and stop it when they end.
+test-s3: $(VENV)/.installed-dev $(WEED)
+	$(BIN)/pytest tests/remote $(ARGS)
+
+# The same server until Ctrl-C, for trying things by hand.
+s3: $(VENV)/.installed-dev $(WEED)
+	$(BIN)/python tests/s3.py
 
 lint: $(VENV)/.installed-dev types
 	$(BIN)/ruff check .
@@ -23,7 +34,7 @@ types: $(VENV)/.installed-dev
 	cd build/types && "$(abspath $(BIN))/mypy" --config-file "$(CURDIR)/pyproject.toml" \
 		--cache-dir "$(CURDIR)/.mypy_cache" -p audiolake
 
-bench: $(VENV)/.installed-dev
+bench: $(VENV)/.installed-dev $(WEED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
@@ -36,3 +47,11 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable ".[dev]"
 	touch $@ $(VENV)/.installed
+
+$(WEED):
+	@if command -v $(MICROMAMBA) >/dev/null; then \
+		$(MICROMAMBA) create --quiet --yes --prefix "$(CURDIR)/.tools/seaweedfs" \
+			--override-channels --channel conda-forge seaweedfs=4.18; \
+	else \
+		echo "Without micromamba there is no S3 server: its tests are skipped, or fail if CI is set." >&2; \
+	fi

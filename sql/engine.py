@@ -110,7 +110,7 @@ def empty(connection: "Connection", schema: pa.Schema) -> str:
 
 
 def _file_name(connection: "Connection", path: str, size: int) -> str:
-    """Spell a path for DuckDB, which expands patterns even in a list of files, and cuts them at backslashes."""
+    """Spell a path for DuckDB, which expands patterns even in a list, and cuts them at backslashes."""
     if not storage.is_remote(path) and "\\" not in path:
         return re.sub(r"([*?\[])", r"[\1]", path)
     from audiolake.sql.files import Served

@@ -1,4 +1,4 @@
-"""Local files that survive a crash, and local locks. Only `storage` calls this module."""
+"""Local files that survive a crash, and local locks. Callers go through `storage`."""
 
 import fcntl
 import os
@@ -7,6 +7,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
+
+created: list[str] | None = None  # while it is a list, `create` notes each finished file in it
 
 
 def read(path: str, offset: int, size: int | None) -> bytes:
@@ -34,6 +36,8 @@ def create(path: str, flush: bool) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(partial, path)
+        if created is not None:
+            created.append(path)
         if flush:
             _flush_folder(folder)
     except BaseException as error:

@@ -1,4 +1,4 @@
-"""Running pure tasks, in order, in this process or in a pool of fresh ones."""
+"""Running pure tasks, in order, in this process, in a pool of fresh ones, or on Ray."""
 
 import os
 import signal
@@ -7,9 +7,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from audiolake.store.errors import WorkerError, check_choice, check_positive
+
+if TYPE_CHECKING:
+    from audiolake.store.cluster import Cluster
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -24,17 +27,31 @@ class Pool:
     """Up to `jobs` processes, started when there are two tasks to share. Use it in a `with` block.
 
     loky starts them afresh, since Polars, DuckDB and deltalake do not survive a fork, and without
-    importing the user's script again, so that it needs no `__main__` guard.
+    importing the user's script again, so that it needs no `__main__` guard. With the engine "ray" they
+    are a Ray cluster's, and a task may run twice, so it must write only under new names or the same bytes.
     """
 
     def __init__(self, jobs: int | None = None, engine: str = "local") -> None:
-        check_choice("--engine", engine, ("local",))
+        check_choice("--engine", engine, ("local", "ray"))
         check_positive("jobs", jobs, whole=True)
-        self.jobs = jobs or min(cores(), MAX_DEFAULT_JOBS)
+        self._jobs = jobs
         self._executor: Any = None
+        self._cluster: Cluster | None = None
+        if engine == "ray":
+            from audiolake.store import cluster
+
+            self._cluster = cluster.Cluster(jobs, self.jobs)
+
+    @property
+    def jobs(self) -> int:
+        """How many tasks run at a time: by default one per core of this machine, or of the cluster."""
+        return self._jobs or (self._cluster.cpus() if self._cluster else min(cores(), MAX_DEFAULT_JOBS))
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """Yield results in the order of the tasks, holding only a few of either at a time."""
+        if self._cluster:
+            yield from self._cluster.map(function, tasks)
+            return
         tasks = iter(tasks)
         first = list(islice(tasks, 2))
         if self.jobs == 1 or len(first) < 2:
@@ -66,6 +83,8 @@ class Pool:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._cluster:
+            self._cluster.close()
         if self._executor is not None:
             self._executor.shutdown(wait=True, kill_workers=kind is not None)
             self._executor = None

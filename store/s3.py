@@ -163,7 +163,7 @@ def put(path: str, file: IO[bytes]) -> None:
 
 
 def put_if(path: str, data: bytes, etag: str | None) -> bool:
-    """Write only over the version `etag`, or with None only where nothing is. Tell whether `data` is there."""
+    """Write only over the version `etag`, or with None only where nothing is. Tell whether it landed."""
 
     def send(client: Any, key: str) -> bool:
         from obstore.exceptions import AlreadyExistsError, PreconditionError
@@ -206,9 +206,8 @@ def remove_tree(folder: str) -> None:
     start = len(split(folder)[1])
     names = [meta["path"][start:].lstrip("/") for page in _pages(folder) for meta in page]
     remove_all(folder, [name for name in names if name and not name.endswith(HOLD)])
-    remove_all(
-        folder, [name for name in names if name.endswith(HOLD)]
-    )  # last, as the next holder then starts
+    # These go last, since the next holder then starts.
+    remove_all(folder, [name for name in names if name.endswith(HOLD)])
 
 
 def copy(source: str, target: str) -> None:

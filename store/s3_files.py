@@ -120,7 +120,7 @@ def _take(path: str, me: bytes) -> None:
 
 
 def move(source: str, target: str) -> None:
-    """Copy, then delete. The deepest objects go first, so a manifest appears after the audio that it names."""
+    """Copy, then delete. The deepest objects go first, so a manifest appears after its audio."""
     if found := s3.stat(source):
         _copy(source, target, found[0])
         s3.remove(source)
