@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from audiolake.formats import folder, lhotse, nemo
+from audiolake.formats.readers import folder, lhotse, nemo
 from audiolake.formats.source import Chunk, Format, ReadOptions
 from audiolake.store import storage
 from audiolake.store.errors import DataError, check_choice

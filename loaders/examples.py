@@ -34,6 +34,25 @@ def rates_of(selection: Selection, column: str) -> list[int]:
     return [rate for rate in found if rate >= 0]
 
 
+def first_rate(selections: Sequence[Selection], column: str) -> int:
+    """Return the rate of the first readable clip in an audio column that was never measured."""
+    failure = None
+    for selection in selections:
+        if column in audio_columns(selection.snapshot.schema):
+            root = selection.snapshot.root
+            query = f"SELECT id, {engine.name(column)} FROM manifest WHERE {engine.name(column)} IS NOT NULL"
+            with selection.connect() as connection:
+                rows = engine.run(connection, f"{query} LIMIT 20")
+            for id, audio in rows:
+                try:
+                    return Clip(root, audio, cropped=True).rate
+                except AudioError as error:
+                    failure = failure or clips.row_error(root, id, audio, error)
+    if failure:
+        raise failure
+    return 1  # the column is null throughout
+
+
 def mixed_rates(column: str, rates: Sequence[int]) -> UsageError:
     return UsageError(
         f"The column {column!r} has mixed sample rates: {', '.join(map(str, sorted(rates)))} Hz. "

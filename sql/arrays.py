@@ -11,10 +11,11 @@ import numpy as np
 
 from audiolake.store.cache import Cache
 
+Builder = Callable[[], Iterable[np.ndarray]]
 _TRAILER = 8  # bytes: the array's length, by which a cut-off entry is known
 
 
-def shared(key: str | None, dtype: type, build: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
+def shared(key: str | None, dtype: type, build: Builder) -> np.ndarray:
     """Return the concatenation of `build()`, from the cache if `key` names it there."""
     if key is None:
         return _build(None, "", dtype, build)
@@ -36,7 +37,7 @@ def _load(cache: Cache, name: str, dtype: type) -> np.ndarray | None:
 
 
 def _build(
-    cache: Cache | None, name: str, dtype: type, build: Callable[[], Iterable[np.ndarray]]
+    cache: Cache | None, name: str, dtype: type, build: Builder
 ) -> np.ndarray:
     with _scratch() as file:
         count = 0

@@ -109,7 +109,7 @@ def empty(connection: "Connection", schema: pa.Schema) -> str:
     return table
 
 
-def _file_name(connection: "Connection", path: str, size: int) -> str:
+def file_name(connection: "Connection", path: str, size: int) -> str:
     """Spell a path for DuckDB, which expands patterns even in a list, and cuts them at backslashes."""
     if not storage.is_remote(path) and "\\" not in path:
         return re.sub(r"([*?\[])", r"[\1]", path)
@@ -131,7 +131,7 @@ def scan(connection: "Connection", snapshot: Snapshot, parts: Sequence[Part], po
     blank += empty(connection, snapshot.schema)
     if not parts:
         return blank
-    paths = [literal(_file_name(connection, snapshot.locate(part), part.size)) for part in parts]
+    paths = [literal(file_name(connection, snapshot.locate(part), part.size)) for part in parts]
     counter = ""
     if position:
         first = dict(zip(snapshot.parts, snapshot.starts.tolist(), strict=False))

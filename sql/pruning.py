@@ -37,11 +37,11 @@ def parse(connection: "Connection", query: str) -> Tree | None:
     return tree if not tree["error"] and len(tree["statements"]) == 1 else None
 
 
-def _nodes(tree: Any) -> Iterator[Tree]:
+def nodes(tree: Any) -> Iterator[Tree]:
     if isinstance(tree, dict):
         yield tree
     for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from _nodes(child)
+        yield from nodes(child)
 
 
 def is_repeatable(tree: Tree) -> bool:
@@ -50,7 +50,7 @@ def is_repeatable(tree: Tree) -> bool:
         node.get("class") == "SUBQUERY"
         or _VOLATILE
         & {word.lower() for word in (node.get("function_name", ""), *node.get("column_names", ()))}
-        for node in _nodes(tree)
+        for node in nodes(tree)
     )
 
 
@@ -62,7 +62,7 @@ def parts_for_sql(connection: "Connection", snapshot: Snapshot, query: str) -> n
         return keep
     select = tree["statements"][0]["node"]
     source = select.get("from_table") or {}
-    reads = [n for n in _nodes(tree) if n.get("type") in ("BASE_TABLE", "TABLE_FUNCTION")]
+    reads = [n for n in nodes(tree) if n.get("type") in ("BASE_TABLE", "TABLE_FUNCTION")]
     if reads != [source] or source.get("table_name", "").lower() != "manifest" or not select["where_clause"]:
         return keep
     if source["column_name_alias"] or source["sample"] or select["sample"] or select["cte_map"]["map"]:
@@ -73,8 +73,8 @@ def parts_for_sql(connection: "Connection", snapshot: Snapshot, query: str) -> n
     assert probe is not None
     connection.register("__partitions", snapshot.partitions().append_column("__part", [np.arange(len(keep))]))
     for term in where["children"] if where["type"] == "CONJUNCTION_AND" else [where]:
-        used = {".".join(n["column_names"]).lower() for n in _nodes(term) if n.get("class") == "COLUMN_REF"}
-        starred = any(node.get("class") == "STAR" for node in _nodes(term))
+        used = {".".join(n["column_names"]).lower() for n in nodes(term) if n.get("class") == "COLUMN_REF"}
+        starred = any(node.get("class") == "STAR" for node in nodes(term))
         if used and used <= partitions and is_repeatable(term) and not starred:
             probe["statements"][0]["node"]["where_clause"] = copy.deepcopy(term)
             text = engine.run(connection, "SELECT json_deserialize_sql(?::JSON)", [json.dumps(probe)])[0][0]
@@ -114,7 +114,7 @@ def parts_for_polars(snapshot: Snapshot, tree: Tree | None) -> np.ndarray:
     if tree and tree.get("BinaryExpr", {}).get("op") in ("And", "LogicalAnd"):
         sides = tree["BinaryExpr"]
         return parts_for_polars(snapshot, sides["left"]) & parts_for_polars(snapshot, sides["right"])
-    used = {node["Column"] for node in _nodes(tree) if "Column" in node}
+    used = {node["Column"] for node in nodes(tree) if "Column" in node}
     if not used or not used <= set(snapshot.partition_by):
         return np.ones(len(snapshot.parts), bool)
     term = pl.Expr.deserialize(io.StringIO(json.dumps(tree)), format="json")

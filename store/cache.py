@@ -11,6 +11,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from audiolake.store.snapshot import digest
 from audiolake.store.units import parse_size
 
 DEFAULT_SIZE = "20GB"
@@ -38,6 +39,9 @@ class Cache:
             self.usable = self.folder.stat().st_uid == os.getuid()  # another user's could hold anything
         except OSError:
             self.usable = False
+
+    def has(self, name: str) -> bool:
+        return self.usable and os.path.exists(os.path.join(self.folder, name))
 
     def get(self, name: str) -> pa.Buffer | None:
         """Return an entry, memory-mapped. It stays valid if the entry is evicted."""
@@ -121,3 +125,13 @@ def _try_lock(file: IO[bytes]) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def audio_cache(limit: int | None = None) -> Cache:
+    """Return the cache of remote audio, which has a limit of its own."""
+    return Cache(default_folder() / "audio", limit)
+
+
+def audio_prefix(path: str) -> str:
+    """Start the names of the entries that come from one shard or file."""
+    return f"{digest(path)[:16]}-"

@@ -26,8 +26,9 @@ def cache_prefix(part: Part) -> str:
 class RowReader:
     """Reads a snapshot with Arrow alone, so it works in forked and spawned workers."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, held: int = HELD_BYTES) -> None:
         self.snapshot = snapshot
+        self._held_limit = held
         self._cache = Cache()
         self._group_starts: dict[int, np.ndarray] = {}
         self._held: OrderedDict[tuple[int, int, str], tuple[pa.Array, int]] = OrderedDict()
@@ -35,7 +36,7 @@ class RowReader:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowReader, (self.snapshot,)
+        return RowReader, (self.snapshot, self._held_limit)
 
     def take(self, positions: np.ndarray, columns: Sequence[str]) -> pa.Table:
         """Return the rows at `positions`, in that order. Ask for many at once: each group is read once."""
@@ -108,7 +109,7 @@ class RowReader:
     def _hold(self, key: tuple[int, int, str], array: pa.Array, size: int) -> pa.Array:
         self._held[key] = array, size
         self._held_bytes += size
-        while (self._held_bytes > HELD_BYTES and len(self._held) > 1) or len(self._held) > 4096:
+        while (self._held_bytes > self._held_limit and len(self._held) > 1) or len(self._held) > 4096:
             self._held_bytes -= self._held.popitem(last=False)[1][1]
         return array
 

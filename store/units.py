@@ -26,3 +26,8 @@ def format_seconds(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:,.2f} h"
+
+
+def format_size(size: float) -> str:
+    power = min(max(len(str(int(size))) - 1, 0) // 3, 5)
+    return f"{size / 1000**power:.1f} {'kMGTP'[power - 1]}B" if power else f"{int(size)} B"

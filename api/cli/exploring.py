@@ -6,6 +6,8 @@ import typer
 from typer import Argument, Option
 
 from audiolake import demonstration
+from audiolake.cli import output
+from audiolake.cli.options import Store, Version, Where, selected
 
 app = typer.Typer()
 
@@ -20,3 +22,43 @@ def demo(
     Example: audiolake demo
     """
     demonstration.demo(folder, quiet=quiet)
+
+
+@app.command()
+def explore(
+    store: Store,
+    port: Annotated[
+        int | None, Option(metavar="N", help="By default 8765, or any free port if that is taken.")
+    ] = None,
+    browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
+    where: Where = None,
+    version: Version = None,
+) -> None:
+    """Filter, chart and play a store's rows in a browser.
+
+    The page is read-only, and is served to this machine alone.
+
+    Example: audiolake explore corpus
+    """
+    with selected(store, version, where).explore(port, browser=browser) as explorer:
+        typer.echo(explorer.url)
+        typer.echo("The explorer is running. Ctrl-C stops it.", err=True)
+        explorer.wait()
+
+
+@app.command()
+def report(
+    store: Store,
+    out: Annotated[str, Option(metavar="FILE", help="The page to write.")] = "report.html",
+    audio: Annotated[bool, Option(help="Put the examples' first seconds of audio in the page.")] = True,
+    where: Where = None,
+    version: Version = None,
+) -> None:
+    """Write one HTML page of distributions and suspect rows.
+
+    Example: audiolake report corpus --out report.html
+    """
+    findings = selected(store, version, where).report(out, audio=audio).values()
+    lines = [(found.name, "not checked" if found.where is None else f"{found.rows:,}") for found in findings]
+    output.print_rows(["check", "rows"], lines, [False, True])
+    typer.echo(f"Wrote {out}", err=True)

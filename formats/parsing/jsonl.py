@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from audiolake.formats import text
+from audiolake.formats.parsing import text
 from audiolake.formats.source import Reject, Rows
-from audiolake.formats.text import Block
-from audiolake.formats.values import MAX_DEPTH, table_of
+from audiolake.formats.parsing.text import Block
+from audiolake.formats.parsing.values import MAX_DEPTH, table_of
 from audiolake.store.errors import DataError
 from audiolake.store.schema import MAX_COLUMNS, is_list, too_many_columns
 

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from audiolake.formats import jsonl, text
+from audiolake.formats.parsing import jsonl, text
 from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows, references
-from audiolake.formats.text import Block
-from audiolake.formats.values import merged, set_aside, to_floats, to_text
+from audiolake.formats.parsing.text import Block
+from audiolake.formats.parsing.values import merged, set_aside, to_floats, to_text
 from audiolake.store import storage
 from audiolake.store.errors import DataError
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from audiolake.formats import text
+from audiolake.formats.parsing import text
 from audiolake.formats.source import Chunk, Embed, ReadOptions, Reject, Rows, references
-from audiolake.formats.values import table_of
+from audiolake.formats.parsing.values import table_of
 from audiolake.store import storage
 from audiolake.store.audio.sniff import is_audio_name
 from audiolake.store.errors import DataError

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from audiolake.formats import jsonl
-from audiolake.formats.lhotse import supervisions
+from audiolake.formats.parsing import jsonl
+from audiolake.formats.readers.lhotse import supervisions
 from audiolake.formats.source import Embed, Reject, Rows, references
-from audiolake.formats.text import Block
-from audiolake.formats.values import to_channels, to_floats, to_integers, to_text
+from audiolake.formats.parsing.text import Block
+from audiolake.formats.parsing.values import to_channels, to_floats, to_integers, to_text
 from audiolake.store.schema import fields_of, is_list, relist
 
 _OWN_FIELDS = ("type", "start", "duration", "channel", "recording", "features", "custom", "tracks")

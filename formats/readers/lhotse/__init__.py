@@ -8,8 +8,8 @@ from functools import partial
 
 import xxhash
 
-from audiolake.formats import jsonl
-from audiolake.formats.lhotse import cuts, pairing
+from audiolake.formats.parsing import jsonl
+from audiolake.formats.readers.lhotse import cuts, pairing
 from audiolake.formats.source import Chunk, ReadOptions
 from audiolake.store import storage
 from audiolake.store.errors import DataError

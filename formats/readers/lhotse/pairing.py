@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from audiolake.formats import jsonl
+from audiolake.formats.parsing import jsonl
 from audiolake.formats.source import Reject
-from audiolake.formats.text import BLOCK_BYTES, Block
-from audiolake.formats.values import to_text
+from audiolake.formats.parsing.text import BLOCK_BYTES, Block
+from audiolake.formats.parsing.values import to_text
 from audiolake.sql import engine
 from audiolake.store import storage
 from audiolake.store.errors import DataError

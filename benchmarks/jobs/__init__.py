@@ -1,0 +1,30 @@
+"""One module per job: `measure(bench)` returns plain data, and `present(data)` its tables and targets."""
+
+import importlib
+from types import ModuleType
+
+NAMES = [
+    "query",
+    "ingest",
+    "write_cuts",
+    "write_jsonl",
+    "ids",
+    "resume",
+    "load",
+    "pack",
+    "random_reads",
+    "growth",
+    "long_run",
+    "cores",
+    "cache",
+    "codecs",
+    "crops",
+    "batching",
+    "curation",
+    "s3",
+    "ranks",
+]
+
+
+def job(name: str) -> ModuleType:
+    return importlib.import_module(f"benchmarks.jobs.{name}")

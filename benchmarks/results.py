@@ -1,0 +1,33 @@
+"""Each job's raw trials as a JSON file, with the machine and the versions that gave them."""
+
+import json
+import os
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from benchmarks.jobs import NAMES
+
+LIBRARIES = ["lhotse", "webdataset", "datasets", "pylance", "duckdb", "polars", "pyarrow", "torch"]
+
+
+def machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), "")
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in LIBRARIES)
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model or platform.machine()}, {memory:.0f} GiB of memory, "
+        f"{platform.system()}, Python {platform.python_version()}; {versions}."
+    )
+
+
+def save(folder: Path, name: str, data: Any, seconds: float) -> None:
+    record = {"machine": machine(), "seconds": seconds, "data": data}
+    (folder / f"{name}.json").write_text(json.dumps(record, indent=1))
+
+
+def load(folder: Path) -> dict[str, Any]:
+    paths = {name: folder / f"{name}.json" for name in NAMES}
+    return {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}

@@ -1,0 +1,1 @@
+"""What readers share: text, JSON, CSV, Parquet and tar files into Arrow, and the meaning of columns."""

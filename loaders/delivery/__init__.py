@@ -1,0 +1,1 @@
+"""From planned rows to tensors: gathering, reading ahead, decoding and padding."""

@@ -1,0 +1,45 @@
+"""A selection as a map-style torch Dataset."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from audiolake.loaders.delivery import padding
+from audiolake.loaders.delivery.form import native_rate
+from audiolake.loaders.examples import Examples
+from audiolake.sql.selection import Selection
+from audiolake.store.clips import Channels, check_channels
+from audiolake.store.errors import check_positive
+from audiolake.store.leases import Lease
+
+
+class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
+    """Examples by index, with audio and lists of numbers as tensors. It can be forked or pickled."""
+
+    def __init__(
+        self, selection: Selection, sample_rate: int | None, channels: Channels, columns: Sequence[str] | None
+    ) -> None:
+        check_positive("sample_rate", sample_rate, whole=True)
+        check_channels(channels)
+        self._lease = Lease(selection.snapshot)
+        self._examples = examples = Examples(selection, sample_rate, channels, columns)
+        self._numeric = {field.name: field.type for field in examples.schema if padding.number_type(field.type)}
+        for column in examples.audio_columns if sample_rate is None else ():
+            native_rate([selection], column)
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        example = self._examples[index]
+        for name, kind in self._numeric.items():
+            example[name] = padding.arrays_of(pa.array([example[name]], kind))[0]
+        return {k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in example.items()}
+
+    @staticmethod
+    def collate(examples: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        """Pad examples into a batch like a Loader's. Pass it as a DataLoader's `collate_fn`."""
+        return padding.as_tensors(padding.collate(examples))

@@ -1,0 +1,1 @@
+"""Looking after a store: versions, compaction, vacuum, verification and relinking."""
