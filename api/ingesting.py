@@ -1,7 +1,8 @@
 """`audiolake.ingest`."""
 
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from audiolake.dataset import Dataset
@@ -9,6 +10,7 @@ from audiolake.formats.source import ReadOptions
 from audiolake.sql.selection import Selection
 from audiolake.store import storage
 from audiolake.store.audio.encode import OPUS_BITRATE
+from audiolake.store.errors import UsageError
 from audiolake.store.pool import Pool
 from audiolake.store.shards import SHARD_BYTES
 from audiolake.store.storage import PathLike
@@ -16,14 +18,19 @@ from audiolake.store.units import parse_size
 
 
 def ingest(
-    source: PathLike | Sequence[PathLike],
+    source: PathLike | Sequence[PathLike] | Any,
     store: PathLike,
     *,
     format: str | None = None,
     root: PathLike | None = None,
     encoding: str | None = None,
+    map: Mapping[str, str] | None = None,
+    delimiter: str | None = None,
+    quoting: bool | None = None,
+    allow_commands: bool = False,
     link: bool = False,
     probe: bool = True,
+    trust_audio: bool = False,
     codec: str | None = None,
     sample_rate: int | None = None,
     bitrate: int = OPUS_BITRATE,
@@ -39,11 +46,17 @@ def ingest(
     """Add one or more sources to a store, making it if need be, in one commit. Return the whole store.
 
     Args:
+        source: Paths, or an Arrow, Polars or pandas table, or an iterable of dicts.
         format: The sources' format, if it is not to be detected.
         root: The folder that relative audio paths start from.
         encoding: The text's encoding, where it is not Unicode.
+        map: Columns that cannot be guessed, such as {"audio": "clip", "text": "said"}.
+        delimiter: What separates a table's cells, if it is not to be detected.
+        quoting: False if a table's quotes are text, true if they enclose cells; by default detected.
+        allow_commands: Run the shell commands that wav.scp or Lhotse sources hold.
         link: Leave the audio where it is.
         probe: If false, trust the manifest's durations and rates. With `link`, no audio is opened.
+        trust_audio: Where a manifest's duration or rate disagrees with the audio, go by the audio.
         codec: Transcode to "flac", "wav" or "opus".
         sample_rate: Resample to this rate.
         bitrate: Kilobits per second and channel, for Opus.
@@ -60,14 +73,21 @@ def ingest(
     """
     from audiolake.formats.ingest import session
 
-    sources = [source] if isinstance(source, str | os.PathLike) else source
+    if delimiter is not None:
+        delimiter = {"\\t": "\t", "tab": "\t"}.get(delimiter, delimiter)
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+            raise UsageError(f"--delimiter takes one ASCII character, or `tab`, not {delimiter!r}.")
+    reading = ReadOptions(
+        None if root is None else storage.absolute(root),
+        encoding, tuple((map or {}).items()), delimiter, quoting, allow_commands, probe,
+    )
     snapshot, report = session.ingest(
-        [storage.absolute(path) for path in sources],
+        _sources(source),
         storage.absolute(store),
         format=format,
-        reading=ReadOptions(None if root is None else storage.absolute(root), encoding),
+        reading=reading,
         link=link,
-        probe=probe,
+        trust_audio=trust_audio,
         codec=codec,
         sample_rate=sample_rate,
         bitrate=bitrate,
@@ -82,3 +102,20 @@ def ingest(
     dataset = Dataset(Selection(snapshot))
     dataset.ingested = report
     return dataset
+
+
+def _sources(source: Any) -> list[Any]:
+    """Return absolute paths, or the one thing that holds rows."""
+    from audiolake.formats.readers import memory
+
+    if isinstance(source, str | os.PathLike):
+        return [storage.absolute(source)]
+    if memory.is_table(source):
+        return [source]
+    if not isinstance(source, Iterable) or isinstance(source, Mapping):
+        raise UsageError(f"Cannot ingest a {type(source).__name__}. Pass paths, a table, or an iterable of dicts.")
+    items = iter(source)
+    first = list(itertools.islice(items, 1))
+    if all(isinstance(item, str | os.PathLike) for item in first):
+        return [storage.absolute(path) for path in (*first, *items)]
+    return [itertools.chain(first, items)]

@@ -1,17 +1,65 @@
 """The import formats, and telling which one a source is."""
 
+import posixpath
+import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from audiolake.formats.readers import folder, lhotse, nemo
+from audiolake.formats.parsing import tar
+from audiolake.formats.readers import (
+    commonvoice, folder, huggingface, kaldi, lhotse, ljspeech, memory, nemo, nemo_tars, rttm, speechbrain,
+    table, webdataset,
+)
+from audiolake.formats.readers.lhotse import shar
 from audiolake.formats.source import Chunk, Format, ReadOptions
 from audiolake.store import storage
-from audiolake.store.errors import DataError, check_choice
+from audiolake.store.audio.sniff import is_audio_name
+from audiolake.store.errors import DataError, UsageError, check_choice
 
 # Asked in this order, so the most particular come first.
-FORMATS: dict[str, Format] = {"nemo": nemo, "lhotse": lhotse, "folder": folder}
+FORMATS: dict[str, Format] = {
+    "shar": shar,
+    "nemo": nemo,
+    "lhotse": lhotse,
+    "kaldi": kaldi,
+    "commonvoice": commonvoice,
+    "hf": huggingface,
+    "ljspeech": ljspeech,
+    "webdataset": webdataset,
+    "rttm": rttm,
+    "speechbrain": speechbrain,
+    "table": table,
+    "folder": folder,
+}
+# So that whatever `export --format` takes, `ingest --format` takes too.
+_ALIASES = {"nemo-tarred": "nemo", "wenet": "webdataset", "audiofolder": "hf"}
+_ALIASES |= dict.fromkeys(("jsonl", "parquet", "csv", "tsv"), "table")
+_RANGE = re.compile(r"(?:\{|_OP_|[(\[<])(\d{1,9})\.\.(\d{1,9})(?:\}|_CL_|[)\]>])")
+MAX_EXPANSION = 1_000_000
+
+
+def exists(path: str) -> bool:
+    return storage.is_folder(path) or storage.stat(path) is not None
+
+
+def expand(path: str) -> list[str]:
+    """Spell out `audio_{0..511}.tar`, also with NeMo's stand-ins for braces. A file of that very name wins."""
+    found = _RANGE.search(path)
+    if not found or exists(path):
+        return [path]
+    low, high = int(found[1]), int(found[2])
+    if not 0 <= high - low < MAX_EXPANSION:
+        raise UsageError(f"{path}: the range must count up, through at most {MAX_EXPANSION:,} files.")
+    width = len(found[1]) if found[1].startswith("0") else 1
+    before, after = path[: found.start()], path[found.end() :]
+    return [name for number in range(low, high + 1) for name in expand(f"{before}{number:0{width}d}{after}")]
 
 
 def format_of(path: str) -> str:
+    if not storage.is_folder(path) and is_audio_name(path):
+        return "folder"
+    if nemo_tars.shard_of(path) is not None and nemo.detect(posixpath.dirname(path)):
+        return "nemo"
     for name, module in FORMATS.items():
         if module.detect(path):
             return name
@@ -21,13 +69,37 @@ def format_of(path: str) -> str:
     )
 
 
-def chunks(paths: Sequence[str], format: str | None, options: ReadOptions) -> Iterator[Chunk]:
+def chunks(sources: Sequence[Any], format: str | None, options: ReadOptions) -> Iterator[Chunk]:
     """Check the sources now, and return their chunks. Sources of one format are read together."""
     if format is not None:
-        check_choice("format", format, FORMATS)
+        check_choice("format", format, [*FORMATS, *_ALIASES])
+        format = _ALIASES.get(format, format)
+    paths = [path for source in sources if isinstance(source, str) for path in expand(source)]
+    for path in paths:
+        if not exists(path):
+            raise DataError(f"{path} does not exist. Check the path.")
+    others = [path for path in paths if not tar.is_tar_name(path)]
+    is_tarred_set = len(others) < len(paths) and any(map(nemo.is_tarred, others))
     grouped: dict[str, list[str]] = {}
     for path in paths:
-        if not storage.is_folder(path) and storage.stat(path) is None:
-            raise DataError(f"{path} does not exist. Check the path.")
-        grouped.setdefault(format or format_of(path), []).append(path)
-    return (chunk for name, group in grouped.items() for chunk in FORMATS[name].chunks(group, options))
+        name = format or ("nemo" if is_tarred_set and path not in others else None)
+        grouped.setdefault(name or _format_given(path, options), []).append(path)
+
+    def each() -> Iterator[Chunk]:
+        for name, group in grouped.items():
+            yield from FORMATS[name].chunks(group, options)
+        for source in sources:
+            if not isinstance(source, str):
+                yield from memory.chunks(source, options)
+
+    return each()
+
+
+def _format_given(path: str, options: ReadOptions) -> str:
+    """Options that describe a table say that a file of no known format is one."""
+    try:
+        return format_of(path)
+    except DataError:
+        if options.map or options.delimiter or options.encoding:
+            return "table"
+        raise

@@ -8,6 +8,9 @@ A format is a module with two functions:
 Each chunk is parsed in a worker into `Rows`. A format knows nothing of commits, pools or decoding.
 """
 
+import os
+import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -15,6 +18,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
+from audiolake.store import storage
 from audiolake.store.schema import CHANNELS, struct_of
 
 # What a source says of a row's audio. Any column of this type becomes an audio column. Only `path` is needed.
@@ -46,6 +50,35 @@ class ReadOptions:
 
     root: str | None = None
     encoding: str | None = None
+    map: tuple[tuple[str, str], ...] = ()  # (our name, their column)
+    delimiter: str | None = None
+    quoting: bool | None = None  # None: judge by the file
+    allow_commands: bool = False
+    probe: bool = True
+
+    def folders(self, manifest: str, *, cwd_first: bool = False) -> list[str]:
+        """Return where to look for a manifest's relative paths, in order."""
+        if self.root:
+            return [self.root]
+        folders = [posixpath.dirname(manifest), os.getcwd()]
+        return folders[::-1] if cwd_first else folders
+
+
+def is_litter(name: str) -> bool:
+    """Hidden files, and what macOS and Windows leave in archives and on drives."""
+    return name.startswith(".") or name in ("__MACOSX", "$RECYCLE.BIN", "System Volume Information")
+
+
+def files_in(folder: str, pattern: str, accept: Callable[[str], bool]) -> list[str]:
+    """Return the files directly in a folder that match and are accepted. Twenty misses end the search."""
+    found: list[str] = []
+    names = (n for n in storage.listing(folder)[1] if re.search(pattern, n, re.I) and not is_litter(n))
+    for index, name in enumerate(names):
+        if accept(path := storage.join(folder, name)):
+            found.append(path)
+        elif index >= 20 and not found:
+            break
+    return found
 
 
 class Reject(NamedTuple):
@@ -85,8 +118,18 @@ class Rows:
             id = None if ids is None else ids[index].as_py()
             text = reason if isinstance(reason, str) else reason(index)
             self.rejects.append(Reject(self.where(index), id if id is None else str(id), text))
-        self.table = self.table.filter(~mask)
-        self.lines = None if self.lines is None else self.lines[~mask]
+        self.keep(~mask)
+
+    def reject_each(self, reasons: Mapping[int, str]) -> None:
+        self.reject(np.isin(np.arange(len(self.table)), list(reasons)), reasons.__getitem__)
+
+    def keep(self, mask: pa.Array | np.ndarray) -> None:
+        """Drop the other lines without a word, since they are no rows of this source."""
+        if not isinstance(mask, np.ndarray):
+            mask = mask.fill_null(False).to_numpy(zero_copy_only=False)
+        if not mask.all():
+            self.table = self.table.filter(mask)
+            self.lines = None if self.lines is None else self.lines[mask]
 
     def leave_out(self, mask: pa.Array | np.ndarray, reason: str) -> None:
         """Like `reject`, for rows that the source itself says to pass over."""

@@ -24,8 +24,19 @@ def ingest(
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The text's encoding, such as cp1252.")
     ] = None,
+    map: Annotated[
+        list[str] | None, Option(metavar="NAME=COL", help="Name a table's column, as in audio=clip.")
+    ] = None,
+    delimiter: Annotated[str | None, Option(metavar="CHAR", help="What separates a table's cells.")] = None,
+    quoting: Annotated[bool | None, Option(help="Whether a table's quotes enclose cells, or are text.")] = None,
+    allow_commands: Annotated[
+        bool, Option("--allow-commands", help="Run shell commands in wav.scp and Lhotse sources.")
+    ] = False,
     link: Annotated[bool, Option("--link", help="Leave the audio where it is.")] = False,
     no_probe: Annotated[bool, Option("--no-probe", help="Trust the manifest's durations and rates.")] = False,
+    trust_audio: Annotated[
+        bool, Option("--trust-audio", help="Go by the audio where the manifest disagrees.")
+    ] = False,
     codec: Annotated[str | None, Option(metavar="flac|wav|opus", help="Transcode the audio.")] = None,
     sample_rate: Annotated[int | None, Option(metavar="HZ", help="Resample the audio.")] = None,
     bitrate: Annotated[int, Option(metavar="KBPS", help="For Opus, per channel.")] = OPUS_BITRATE,
@@ -48,6 +59,11 @@ def ingest(
         format=format,
         root=root,
         encoding=encoding,
+        map=pairs(map, "--map NAME=COLUMN"),
+        delimiter=delimiter,
+        quoting=quoting,
+        allow_commands=allow_commands,
+        trust_audio=trust_audio,
         link=link,
         probe=not no_probe,
         codec=codec,

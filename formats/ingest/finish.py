@@ -39,7 +39,7 @@ class Written(NamedTuple):
     rejects: list[Reject]
     shards: set[str]  # that the rows use
     seconds: float
-    count: int  # of rows looked at
+    seen: int  # rows, the rejected too
 
 
 def finish(job: Job, group: Group) -> Written:
@@ -61,7 +61,7 @@ def _rows(job: Job, piece: Slice, group: Group, rejects: list[Reject]) -> pa.Tab
     for column in reference_columns(table.schema):
         measured = group.measured.filter(pc.equal(group.measured["column"], column))
         measured = measured.take(pc.index_in(numbers, flat(measured["row"]))) if len(measured) else None
-        audio, seconds, problems = spans.resolve(flat(table[column]), measured)
+        audio, seconds, problems = spans.resolve(flat(table[column]), measured, job.trust_audio)
         for mask, reason in problems:
             for index in np.flatnonzero(mask & keep).tolist():
                 line, id = table[LINE][index].as_py(), table["id"][index].as_py()

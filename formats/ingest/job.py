@@ -16,6 +16,7 @@ class Job:
     key: str  # a digest of the sources and of the options that shape the rows
     link: bool
     probe: bool
+    trust_audio: bool
     codec: str | None
     sample_rate: int | None
     bitrate: int

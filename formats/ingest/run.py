@@ -59,7 +59,7 @@ class Run:
             self.ledger.add(staged.keys)
             self.staged.append(staged._replace(keys=None, rejects=[]))
             self.starts.append(self.ledger.rows)
-            self.progress.advance(staged.count)
+            self.progress.advance(staged.rows)
             for note in sorted(staged.notes - notes):
                 logger.warning(note)
             notes |= staged.notes
@@ -73,7 +73,7 @@ class Run:
             base = log.load(root) if log.exists(root) else None
             if not self.ledger.rows:
                 raise self._nothing(sources)
-            schema = landing.schema_for(base, [staged.schema for staged in self.staged if staged.count])
+            schema = landing.schema_for(base, [staged.schema for staged in self.staged if staged.rows])
             new = Snapshot(root, 0, "", schema, landing.partition_columns(base, partition_by), ())
             parquet.check_partition_columns(schema, new.partition_by)
             is_rerun = base is not None and any(c.get("source") == source_key for c in log.history(root))
@@ -163,7 +163,7 @@ class Run:
             self.parts += written.parts
             self.shards |= written.shards
             self.skipped.add(sorted(written.rejects, key=_line_of))
-            self.progress.advance(written.count)
+            self.progress.advance(written.seen)
             seconds += written.seconds
         return seconds
 
@@ -176,7 +176,7 @@ class Run:
             slices = []
             for i in range(bisect_right(self.starts, low) - 1, bisect_right(self.starts, high - 1)):
                 staged, start = self.staged[i], self.starts[i]
-                first, last = max(low, start), min(high, start + staged.count)
+                first, last = max(low, start), min(high, start + staged.rows)
                 if last > first:
                     slices.append(Slice(staged.name, staged.origin, first - start, last - start, first))
             dropped, measured = self.ledger.between(low, high)

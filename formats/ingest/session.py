@@ -13,7 +13,7 @@ from audiolake.formats.ingest.run import Ingested, Run
 from audiolake.formats.ingest.skipped import Skipped
 from audiolake.formats.source import ReadOptions
 from audiolake.sql import engine
-from audiolake.store import folder, log, shards, storage
+from audiolake.store import folder, leases, log, shards, storage
 from audiolake.store.audio.encode import CODECS, OPUS_RATES
 from audiolake.store.errors import DataError, UsageError, check_choice, check_positive
 from audiolake.store.pool import Pool
@@ -26,13 +26,13 @@ logger = logging.getLogger("audiolake")
 
 
 def ingest(
-    sources: Sequence[str],
+    sources: Sequence[Any],
     root: str,
     *,
     format: str | None,
     reading: ReadOptions,
     link: bool,
-    probe: bool,
+    trust_audio: bool,
     codec: str | None,
     sample_rate: int | None,
     bitrate: int,
@@ -51,17 +51,21 @@ def ingest(
     _check_coding(link, codec, sample_rate, bitrate)
     if reserved := {name.lower() for name in constants} & {"id", "duration", "audio", "supervisions", ""}:
         raise UsageError(f"--set cannot set the column {reserved.pop()!r}. Choose another name.")
+    if trust_audio and not reading.probe:
+        raise UsageError("--trust-audio has to open the audio, so it cannot go with --no-probe. Drop one.")
     chunks = detect.chunks(sources, format, reading)
+    sources = [source if isinstance(source, str) else type(source).__name__ for source in sources]
     is_new = not storage.is_folder(root)
     if log.exists(root):
         log.load(root)  # refuses someone else's table, or a newer format
     folder.claim(root)
 
-    shaping = link, probe, codec, sample_rate, bitrate, tuple(constants.items()), id_prefix
+    shaping = link, reading.probe, trust_audio, codec, sample_rate, bitrate, tuple(constants.items()), id_prefix
     key = digest(list(sources), format, reading, *shaping)
     staging = storage.join(root, "staging", key)
     try:
         with (
+            leases.writing(root),
             storage.hold(staging),
             tempfile.TemporaryFile() as file,
             engine.connect(memory=ledger.MEMORY) as db,

@@ -11,11 +11,12 @@ from audiolake.store.schema import AUDIO, fields_of, flat, struct_of
 from audiolake.store.units import END_TOLERANCE
 
 Problem = tuple[np.ndarray, Callable[[int], str]]
+_TRUST = ", or pass --trust-audio to go by the audio"
 _SLACK = END_TOLERANCE + 1e-6
 
 
-def resolve(reference: pa.Array, measured: pa.Table | None) -> tuple[pa.Array, np.ndarray, list[Problem]]:
-    """Return the AUDIO values, their seconds, and what is wrong. `measured` has a row for each, or is None."""
+def resolve(reference: pa.Array, measured: pa.Table | None, trust_audio: bool) -> tuple[pa.Array, np.ndarray, list[Problem]]:
+    """Return the AUDIO values, their seconds, and what is wrong. `measured`, if any, has a row for each."""
     count = len(reference)
     said = fields_of(reference)
     found = {
@@ -42,6 +43,7 @@ def resolve(reference: pa.Array, measured: pa.Table | None) -> tuple[pa.Array, n
     seconds = np.where(unrated, _floats(said["duration"]), frames / rate)
 
     name = said["path"]
+    is_whole = said["start"].is_null().to_numpy(zero_copy_only=False)
     source_rate, said_rate = _floats(found["source_rate"]), _floats(said["sample_rate"])
     channels, (lowest, highest) = _floats(known["channels"]), _extremes(said["channel"])
     problems: list[Problem] = [
@@ -50,17 +52,25 @@ def resolve(reference: pa.Array, measured: pa.Table | None) -> tuple[pa.Array, n
             lambda i: f"{name[i]}: {found['error'][i]}. Repair or replace the file",
         ),
         (
-            abs(source_rate - said_rate) > 0,
+            (abs(source_rate - said_rate) > 0) & (not trust_audio),
             lambda i: (
                 f"{name[i]} is at {source_rate[i]:.0f} Hz, and the manifest says {said_rate[i]:.0f} Hz. "
-                "Correct the manifest"
+                f"Correct the manifest{_TRUST}"
             ),
         ),
         (
-            (end > length + _SLACK) | (start >= length),
+            is_whole & (abs(end - length) > _SLACK),
+            lambda i: (
+                f"the row declares {end[i]:.2f} s, but {name[i]} lasts {length[i]:.2f} s. Correct the duration"
+                f"{' (with an offset of 0 it means a segment)' if end[i] < length[i] else ''}{_TRUST}"
+            ),
+        ),
+        (
+            ((end > length + _SLACK) & (not trust_audio)) | (start >= length),
             lambda i: (
                 f"the row runs from {start[i]:.2f} s to {np.fmax(end[i], start[i]):.2f} s, but {name[i]} "
                 f"ends at {length[i]:.2f} s. Correct the offset or duration"
+                f"{_TRUST if start[i] < length[i] else ''}"
             ),
         ),
         (

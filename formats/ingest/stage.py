@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.ingest.job import Job
-from audiolake.formats.ingest.locate import default_ids, locate
-from audiolake.formats.source import REFERENCE, Chunk, Reject, Rows
+from audiolake.formats.parsing.locate import default_ids, locate
+from audiolake.formats.source import REFERENCE, Chunk, Reject, Rows, references
 from audiolake.formats.parsing.values import to_text
 from audiolake.store.audio.sniff import sniff
 from audiolake.store.blob import Blob
@@ -24,7 +24,7 @@ class Staged(NamedTuple):
 
     name: str
     origin: str
-    count: int
+    rows: int
     bytes: int
     schema: pa.Schema
     rejects: list[Reject]
@@ -94,6 +94,10 @@ def _complete(job: Job, rows: Rows, embedded: list[str]) -> None:
         ids = pc.coalesce(ids, default_ids(rows.get("audio"), rows.folders))
     rows.put("id", pc.binary_join_element_wise(job.id_prefix, ids, "") if job.id_prefix else ids)
     for column in reference_columns(rows.table.schema):
+        if job.trust_audio:  # a row with no start means its whole file, however long
+            fields = fields_of(rows.get(column))
+            fields["duration"] = pc.if_else(fields["start"].is_null(), None, fields["duration"])
+            rows.put(column, references(**fields))
         _check_times(rows, column)
         locate(
             rows, column, look=job.touches_audio or not _is_declared(rows.table[column]), embedded=embedded

@@ -47,7 +47,7 @@ def blocks(path: str, dialect: Dialect, encoding: str | None) -> Iterator[Block]
         yield held
 
 
-def parse(block: Block, dialect: Dialect, options: ReadOptions) -> Rows:
+def parse(block: Block, dialect: Dialect, options: ReadOptions, *, typing: bool = True) -> Rows:
     rows = _parse_plain(block, dialect) or _parse_lines(block, dialect)
     asked = columns.mapped(options)
     texts = {*columns.LABELS["text"], columns.plain(asked.get("text", "text"))}
@@ -70,7 +70,7 @@ def parse(block: Block, dialect: Dialect, options: ReadOptions) -> Rows:
             rows.put(name, pa.nulls(len(cells)))
             if re.fullmatch(r"column_\d+", name):
                 rows.drop(name)
-        elif spelled not in labels and not spelled.endswith("_id"):
+        elif typing and spelled not in labels and not spelled.endswith("_id"):
             rows.put(name, typed(cells, commas=dialect.delimiter != ","))
     return rows
 

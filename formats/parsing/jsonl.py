@@ -4,7 +4,7 @@ import codecs
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -21,8 +21,13 @@ from audiolake.formats.parsing.values import MAX_DEPTH, table_of
 from audiolake.store.errors import DataError
 from audiolake.store.schema import MAX_COLUMNS, is_list, too_many_columns
 
+KEY = "__key"  # what an object's key is called in `keyed_blocks`
 _KEY = re.compile(rb'"((?:[^"\\\n]|\\.){1,200})"\s*:')
 _SPACE = re.compile(r"\s*")
+
+
+def is_json(path: str, encoding: str | None = None) -> bool:
+    return bool(re.match(rb'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', text.head(path, encoding)))
 
 
 def first_keys(path: str) -> set[str]:
@@ -40,10 +45,26 @@ def blocks(path: str, encoding: str | None = None) -> Iterator[Block]:
     return _reflow(path, encoding) if head.startswith(b"[") or indented else text.blocks(path, encoding)
 
 
-def _reflow(path: str, encoding: str | None) -> Iterator[Block]:
+def keyed_blocks(path: str, encoding: str | None = None) -> Iterator[Block]:
+    """Yield the values of one large JSON object, one to a line, each with its key as the field KEY."""
+    return _reflow(path, encoding, keyed=True)
+
+
+def _entry(decoder: json.JSONDecoder, buffer: str, at: int) -> tuple[str, int]:
+    """Read `"key": {...}`, and return it as one object, and its end."""
+    key, end = decoder.raw_decode(buffer, at)
+    colon = re.compile(r"\s*:\s*(?=\{)").match(buffer, end)
+    if not colon:
+        raise json.JSONDecodeError("Expecting ':' and an object", buffer, end)
+    value, end = decoder.raw_decode(buffer, colon.end())
+    return json.dumps({KEY: key} | value), end
+
+
+def _reflow(path: str, encoding: str | None, *, keyed: bool = False) -> Iterator[Block]:
     """Stream a list of objects, or indented objects, keeping the line on which each one starts."""
     decoder, utf8 = json.JSONDecoder(), codecs.getincrementaldecoder("utf-8")("surrogateescape")
     buffer, line, opened, closed = "", 1, False, False
+    opening, closing = "{}" if keyed else "[]"
     problem: json.JSONDecodeError | None = None
     for data in text.read_utf8(path, encoding):
         buffer += utf8.decode(data)
@@ -51,12 +72,16 @@ def _reflow(path: str, encoding: str | None) -> Iterator[Block]:
         while (start := _SPACE.match(buffer, at).end()) < len(buffer):  # type: ignore[union-attr]
             line += buffer.count("\n", at, start)
             at = start
-            if buffer[at] in ",]" or (buffer[at] == "[" and opened == closed):
-                opened, closed = opened or buffer[at] == "[", buffer[at] == "]"
+            if buffer[at] in (",", closing) or (buffer[at] == opening and opened == closed):
+                opened, closed = opened or buffer[at] == opening, buffer[at] == closing
                 at += 1
                 continue
             try:
-                _, end = decoder.raw_decode(buffer, at)
+                if keyed:
+                    found, end = _entry(decoder, buffer, at)
+                else:
+                    end = decoder.raw_decode(buffer, at)[1]
+                    found = buffer[at:end]
             except json.JSONDecodeError as error:  # broken, or only unfinished until more is read
                 problem = error
                 break
@@ -64,7 +89,7 @@ def _reflow(path: str, encoding: str | None) -> Iterator[Block]:
                 raise DataError(
                     f"{path}:{line}: the JSON is nested too deeply, or a number is too long."
                 ) from None
-            objects.append(buffer[at:end].replace("\n", " ").replace("\r", " "))
+            objects.append(found.replace("\n", " ").replace("\r", " "))
             numbers.append(line)
             line += buffer.count("\n", at, end)
             at = end
@@ -78,7 +103,7 @@ def _reflow(path: str, encoding: str | None) -> Iterator[Block]:
     if problem or opened != closed:
         if problem:
             line += buffer.count("\n", 0, problem.pos - (len(problem.doc) - len(buffer)))
-        cause = problem.msg if problem else "the list is never closed"
+        cause = problem.msg if problem else f"the {opening} is never closed"
         raise DataError(
             f"{path}:{line}: the JSON is broken or cut short ({cause}). Repair it, or copy it again."
         )
@@ -139,18 +164,32 @@ def _lost_digits(column: pa.ChunkedArray) -> bool:
     return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
 
 
-def _parse_lines(block: Block, numbers: np.ndarray) -> Rows:
-    records, lines, rejects = [], [], []
-    for number, line in zip(numbers.tolist(), block.data.split(b"\n"), strict=False):
+def records(block: Block) -> tuple[dict[int, dict[str, Any]], list[Reject]]:
+    """Parse line by line. Return the objects by their index in the block, and the broken lines."""
+    found, rejects = {}, []
+    lines = zip(block.line_numbers().tolist(), block.data.split(b"\n"), strict=False)
+    for index, (number, line) in enumerate(lines):
         line = line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\x1a")  # marks from files joined together
         if line:
             try:
-                records.append(load_object(line))
-                lines.append(number)
+                found[index] = load_object(line)
             except ValueError as error:
                 rejects.append(Reject(f"{block.path}:{number}", None, str(error)))
+    return found, rejects
+
+
+def block_of(path: str, objects: Mapping[int, Any], numbers: np.ndarray | None = None) -> Block:
+    """The reverse of `records`. The keys index `numbers`, or without them are the line numbers."""
+    lines = np.array(list(objects), np.int64)
+    data = "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in objects.values()).encode()
+    return Block(path, data, 1, lines if numbers is None else numbers[lines])
+
+
+def _parse_lines(block: Block, numbers: np.ndarray) -> Rows:
+    found, rejects = records(block)
+    lines = numbers[np.array(list(found), np.int64)]
     try:
-        return Rows(table_of(records), block.path, np.array(lines, np.int64), rejects=rejects)
+        return Rows(table_of(list(found.values())), block.path, lines, rejects=rejects)
     except OverflowError:
         raise DataError(f"{block.path}:{lines[0]} and on: {too_many_columns()}") from None
 

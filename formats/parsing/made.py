@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from audiolake.formats.ingest.locate import find, missing
+from audiolake.formats.parsing.locate import find, missing
 from audiolake.store.audio.decode import Decoder
 from audiolake.store.audio.probe import probe
 from audiolake.store.blob import Blob, FileBlob

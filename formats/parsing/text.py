@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from audiolake.store import storage
 from audiolake.store.errors import DataError, UsageError
@@ -31,16 +32,24 @@ class Block(NamedTuple):
     first_line: int
     numbers: np.ndarray | None = None  # each line's number, where they do not simply count up
 
+    @property
+    def key(self) -> str:
+        return xxhash.xxh3_128_hexdigest(self.data)
+
     def line_numbers(self) -> np.ndarray:
         if self.numbers is not None:
             return self.numbers
         return np.arange(self.data.count(b"\n")) + self.first_line
 
 
+def compression(path: str) -> str | None:
+    head = storage.read(path, 0, 8)
+    return next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None)
+
+
 def read_bytes(path: str, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     """Yield a file's bytes, decompressed if its first bytes say that it is compressed."""
-    head = storage.read(path, 0, 8)
-    codec = next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None)
+    codec = compression(path)
     with storage.open_file(path) as file:
         stream = pa.CompressedInputStream(file, codec) if codec else file
         try:
@@ -127,3 +136,20 @@ def read_text(path: str, encoding: str | None = None) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise DataError(f"{path}:{line}: {NOT_UTF8}.") from None
+
+
+def utf8(block: Block) -> str:
+    try:
+        return block.data.decode()
+    except UnicodeDecodeError as error:
+        line = block.first_line + block.data.count(b"\n", 0, error.start)
+        raise DataError(f"{block.path}:{line}: {NOT_UTF8}.") from None
+
+
+def decode(data: bytes, encoding: str | None) -> str:
+    """Decode a whole small text. ValueError gives the cause and the remedy."""
+    try:
+        found = data.decode(_encoding_of(data, encoding))
+    except UnicodeError:
+        raise ValueError(NOT_UTF8) from None
+    return found.removeprefix("\ufeff").replace("\r\n", "\n")

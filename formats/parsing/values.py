@@ -57,6 +57,17 @@ def to_floats(array: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(texts, ""), None, numbers).cast(pa.float64())
 
 
+def to_seconds(array: pa.Array) -> pa.Array:
+    """Like `to_floats`, also with a decimal comma and as [hours:]minutes:seconds."""
+    if is_number(array.type) or pa.types.is_null(array.type):
+        return to_floats(array)
+    texts = pc.replace_substring(pc.utf8_trim_whitespace(to_text(array)), ",", ".")
+    clock = pc.extract_regex(texts, r"^(?:(?P<h>\d+):)?(?P<m>\d+):(?P<s>\d\d?(?:\.\d+)?)$")
+    hours, minutes, seconds = map(to_floats, clock.flatten())
+    minutes = pc.add(pc.multiply(hours.fill_null(0.0), 60), minutes)
+    return pc.coalesce(pc.add(pc.multiply(minutes, 60), seconds), to_floats(texts))
+
+
 def to_integers(array: pa.Array) -> pa.Array:
     """Read counts and rates. What is not one gives null."""
     numbers = to_floats(array)
@@ -87,6 +98,10 @@ def merged(rows: Rows, names: Sequence[str]) -> pa.Array:
 
 def set_aside(rows: Rows, *names: str) -> None:
     """Keep the source's own columns whose names the table needs, as `source_<name>`."""
-    renamed = {name: f"source_{name}" for name in names if name in rows.table.column_names}
+    present, renamed = rows.table.column_names, {}
+    for old in (name for name in present if name.lower() in names):
+        renamed[old] = f"source_{old}"
+        while renamed[old] in present:
+            renamed[old] = f"source_{renamed[old]}"
     rows.table = rows.table.rename_columns(renamed)
     rows.notes |= {f"The field {old!r} is stored as {new!r}." for old, new in renamed.items()}

@@ -1,4 +1,4 @@
-"""Folders of audio, with a transcript beside each file or a LibriSpeech `*.trans.txt` in each folder."""
+"""Folders of audio, with a transcript or RTTM beside each file, or LibriSpeech's `*.trans.txt`."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from audiolake.formats.parsing import text
-from audiolake.formats.source import Chunk, Embed, ReadOptions, Reject, Rows, references
+from audiolake.formats.source import Chunk, Embed, ReadOptions, Reject, Rows, is_litter, references
 from audiolake.formats.parsing.values import table_of
+from audiolake.formats.readers import rttm
 from audiolake.store import storage
 from audiolake.store.audio.sniff import is_audio_name
 from audiolake.store.errors import DataError
@@ -56,11 +57,6 @@ def chunks(paths: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
             yield Chunk(digest(group), partial(_parse, source, group, options))
 
 
-def is_litter(name: str) -> bool:
-    """Hidden files, and what macOS and Windows leave in archives and on drives."""
-    return name.startswith(".") or name in ("__MACOSX", "$RECYCLE.BIN", "System Volume Information")
-
-
 def _stem(name: str) -> str:
     return name.rpartition(".")[0]
 
@@ -77,14 +73,14 @@ def _listings(path: str) -> Iterator[Listing]:
 
 
 def _cut(folder: str, audio: list[str], files: list[str], *, complete: bool) -> Iterator[Listing]:
-    texts = {name.lower(): name for name in files if name.lower().endswith((".txt", ".lab"))}
+    texts = {name.lower(): name for name in files if name.lower().endswith((".txt", ".lab", ".rttm"))}
     tables = [name for name in texts.values() if name.lower().endswith(".trans.txt")]
     present = set(files)
     for start in range(0, len(audio) or bool(tables), CHUNK_FILES):
         names = audio[start : start + CHUNK_FILES]
         transcripts = {}
         for name in names if texts else ():
-            for wanted in (base + suffix for base in (_stem(name), name) for suffix in TRANSCRIPTS):
+            for wanted in (base + suffix for base in (_stem(name), name) for suffix in (*TRANSCRIPTS, ".rttm")):
                 if found := wanted if wanted in present else texts.get(wanted.lower()):
                     transcripts[wanted] = found
         stems = list(map(_stem, audio)) if tables and complete and not start else None
@@ -94,6 +90,7 @@ def _cut(folder: str, audio: list[str], files: list[str], *, complete: bool) -> 
 def _parse(source: str, listings: list[Listing], options: ReadOptions, embed: Embed) -> Rows:
     records: list[dict[str, Any]] = []
     paths: list[str] = []
+    turns: list[list[dict] | None] = []
     rejects: list[Reject] = []
     genders = _genders(source) if any(listing.tables for listing in listings) else {}
     for listing in listings:
@@ -107,6 +104,8 @@ def _parse(source: str, listings: list[Listing], options: ReadOptions, embed: Em
                 if stem in lines:
                     record = _utterance(stem, lines[stem], genders)
                 record |= _transcripts(listing, name, options.encoding)
+                beside = listing.transcripts.get(stem + ".rttm")
+                spoken = beside and rttm.supervisions(storage.join(listing.folder, beside), path, options.encoding)
             except UnicodeEncodeError:
                 where = path.encode(errors="backslashreplace").decode()
                 rejects.append(Reject(where, None, "the file's name is not valid UTF-8. Rename it"))
@@ -115,7 +114,10 @@ def _parse(source: str, listings: list[Listing], options: ReadOptions, embed: Em
             else:
                 records.append(record)
                 paths.append(path)
+                turns.append(spoken or None)
     table = table_of(records) if records else pa.table({"id": pa.array([], pa.string())})
+    if any(turns):
+        table = table.append_column("supervisions", pa.array(turns, rttm.SUPERVISIONS))
     return Rows(
         table.append_column("audio", references(pa.array(paths, pa.string()))), source, rejects=rejects
     )

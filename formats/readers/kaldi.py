@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.parsing import delimited, made, text
-from audiolake.formats.ingest.locate import find
+from audiolake.formats.parsing.locate import find
 from audiolake.formats.source import REFERENCE, Chunk, Embed, ReadOptions, Reject, Rows, references
 from audiolake.formats.parsing.values import set_aside, to_channels, to_floats
 from audiolake.sql import engine

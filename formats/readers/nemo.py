@@ -1,48 +1,70 @@
-"""NeMo manifests: JSON Lines with `audio_filepath`."""
+"""NeMo manifests: JSON Lines with `audio_filepath`, over plain files or a tarred set."""
 
-import os
-import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
-from audiolake.formats.parsing import jsonl, text
-from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows, references
+from audiolake.formats.parsing import columns, jsonl, locate, tar, text
 from audiolake.formats.parsing.text import Block
-from audiolake.formats.parsing.values import merged, set_aside, to_floats, to_text
+from audiolake.formats.parsing.values import merged, set_aside, to_seconds, to_text
+from audiolake.formats.readers import nemo_tars, rttm
+from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows, references
 from audiolake.store import storage
 from audiolake.store.errors import DataError
+from audiolake.store.snapshot import digest
 
 PATH_FIELDS = ("audio_filepath", "audio_filename")
 
 
 def detect(path: str) -> bool:
+    if storage.is_folder(path):
+        return any(map(detect, nemo_tars.manifests_in(path)[:1]))
     return bool(jsonl.first_keys(path) & set(PATH_FIELDS))
 
 
+def is_tarred(path: str) -> bool:
+    return "shard_id" in jsonl.first_keys(path)
+
+
 def chunks(paths: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
-    for path in paths:
-        folders = [options.root] if options.root else [posixpath.dirname(path), os.getcwd()]
-        for block in jsonl.blocks(path, options.encoding):
-            yield Chunk(xxhash.xxh3_128_hexdigest(block.data), partial(_parse, block, folders, options))
+    """Tars among the paths are the ones to read. Without any, a tarred manifest's lie beside it."""
+    named = [path for path in paths if tar.is_tar_name(path)]
+    given = [path for path in paths if path not in named]
+    for path in given or list(dict.fromkeys(name.rpartition("/")[0] for name in named)):
+        manifests = nemo_tars.manifests_in(path) if storage.is_folder(path) else [path]
+        if not manifests:
+            raise DataError(f"{path} holds no {nemo_tars.MANIFEST}. Name the manifest itself.")
+        for manifest in manifests:
+            beside = nemo_tars.tars_beside(manifest, options.root) if is_tarred(manifest) else []
+            tars = nemo_tars.numbered(named or beside)
+            stats = digest([(file, storage.stat(file)) for file in tars.values()])
+            for block in jsonl.blocks(manifest, options.encoding):
+                yield Chunk(digest(block.key, stats), partial(_parse, block, options, tars, bool(named)))
 
 
-def _parse(block: Block, folders: Sequence[str], options: ReadOptions, embed: Embed) -> Rows:
+def _parse(block: Block, options: ReadOptions, tars: Mapping[int, str], only_these: bool, embed: Embed) -> Rows:
     rows = jsonl.parse(block)
-    rows.folders = folders
+    rows.folders = options.folders(block.path)
+    if not len(rows.table):
+        return rows
     _drop_marked(rows)
+    theirs = {"audio": "audio_filepath", "start": "offset"}
+    columns.rename(rows, {theirs.get(new, new): old for new, old in columns.chosen(rows, options).items()})
     set_aside(rows, "audio")
-    audio = references(
-        merged(rows, PATH_FIELDS),
-        start=to_floats(rows.get("offset")),
-        duration=to_floats(rows.get("duration")),
-    )
-    rows.put("audio", audio)
+    start, duration = to_seconds(rows.get("offset")), to_seconds(rows.get("duration"))
+    if pa.types.is_list(rows.get("audio_filepath").type):
+        rows.put("audio", columns.paths_of(rows.get("audio_filepath"), start=start, duration=duration))
+        columns.join_listed_channels(rows, embed)
+    else:
+        rows.put("audio", references(merged(rows, PATH_FIELDS), start=start, duration=duration))
     rows.drop(*PATH_FIELDS, "offset", "duration")
+    columns.further_audio(rows, ("_filepath",))
+    if "rttm_filepath" in rows.table.column_names:
+        _read_turns(rows, options.encoding)
+    if tars:
+        nemo_tars.attach(rows, tars, embed, only_these=only_these)
     present = set(rows.table.column_names)
     if "text_filepath" in present:
         _read_transcripts(rows, options.encoding)
@@ -67,7 +89,7 @@ def _read_transcripts(rows: Rows, encoding: str | None) -> None:
     problems: dict[int, str] = {}
     for index, name in enumerate(to_text(rows.get("text_filepath")).to_pylist()):
         if name and texts[index] is None:
-            path = next(filter(storage.stat, (storage.join(folder, name) for folder in rows.folders)), None)
+            path = locate.find(name, rows.folders)[0]
             try:
                 if path is None:
                     raise DataError(f"the transcript {name} is missing. Correct the path or pass --root")
@@ -75,4 +97,22 @@ def _read_transcripts(rows: Rows, encoding: str | None) -> None:
             except DataError as error:
                 problems[index] = str(error).rstrip(".")
     rows.put("text", pa.array(texts, pa.string()))
-    rows.reject(np.isin(np.arange(len(texts)), list(problems)), problems.__getitem__)
+    rows.reject_each(problems)
+
+
+def _read_turns(rows: Rows, encoding: str | None) -> None:
+    turns: list[list[dict] | None] = [None] * len(rows.table)
+    problems: dict[int, str] = {}
+    names = to_text(rows.get("rttm_filepath")).to_pylist()
+    for index, (name, audio) in enumerate(zip(names, rows.get("audio").to_pylist(), strict=True)):
+        if name and audio:
+            try:
+                if (path := locate.find(name, rows.folders)[0]) is None:
+                    raise DataError(f"the RTTM file {name} is missing. Correct the path or pass --root")
+                span = audio["start"] or 0, audio["duration"]
+                turns[index] = rttm.supervisions(path, audio["path"], encoding, *span)
+            except DataError as error:
+                problems[index] = str(error).rstrip(".")
+    set_aside(rows, "supervisions")
+    rows.put("supervisions", pa.array(turns, rttm.SUPERVISIONS))
+    rows.reject_each(problems)

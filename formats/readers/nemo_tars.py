@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.parsing import tar
-from audiolake.formats.ingest.locate import default_ids
+from audiolake.formats.parsing.locate import default_ids
 from audiolake.formats.source import REFERENCE, Embed, Rows, references
 from audiolake.formats.parsing.tar import Member
 from audiolake.formats.parsing.values import to_integers, to_text

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.parsing import columns, jsonl, tar, text
-from audiolake.formats.ingest.locate import find
+from audiolake.formats.parsing.locate import find
 from audiolake.formats.source import REFERENCE, Chunk, Embed, ReadOptions, Reject, Rows, files_in, is_litter
 from audiolake.formats.parsing.tar import Archive, Member
 from audiolake.formats.parsing.values import set_aside, table_of, to_text

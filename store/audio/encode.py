@@ -43,6 +43,13 @@ def encode(samples: np.ndarray, rate: int, codec: str, *, bitrate: int = OPUS_BI
     return file.getvalue()
 
 
+def encode_exactly(samples: np.ndarray, rate: int) -> bytes:
+    """Encode as FLAC if that keeps every sample as it is, else as WAV."""
+    columns = samples.reshape(len(samples), -1)
+    fits = _depth([columns]) < 32 and columns.shape[1] <= 8 and rate <= 655_350
+    return encode(samples, rate, "flac" if fits else "wav")
+
+
 @contextmanager
 def transcode(
     blob: Blob, source: Measure, codec: str | None, rate: int | None, bitrate: int = OPUS_BITRATE
@@ -70,6 +77,9 @@ def transcode(
             file.seek(0)
             file.truncate()
             blocks = _resampled(decoder.blocks(), source, target)
+            if bits < 32 and (is_lossy or target != source.sample_rate):
+                # Filters ring a little past full scale, which is no part of the recording.
+                blocks = (block.clip(-1, 1) for block in blocks)
             return _write(file, blocks, target, source.channels, codec, bits, bitrate)
 
         try:

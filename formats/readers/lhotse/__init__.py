@@ -1,12 +1,8 @@
 """Lhotse manifests: cuts, or recordings with their supervisions."""
 
-import os
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-
-import xxhash
 
 from audiolake.formats.parsing import jsonl
 from audiolake.formats.readers.lhotse import cuts, pairing
@@ -58,13 +54,8 @@ def chunks(paths: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
             files[kind] += names
     if files["supervisions"] and not files["recordings"]:
         files["recordings"] = pairing.recordings_beside(files["supervisions"])
-
-    def folders(path: str) -> list[str]:
-        return [options.root] if options.root else [os.getcwd(), posixpath.dirname(path)]
-
     for path in files["cuts"]:
         for block in jsonl.blocks(path, options.encoding):
-            yield Chunk(xxhash.xxh3_128_hexdigest(block.data), partial(cuts.parse, block, folders(path), []))
+            yield Chunk(block.key, partial(cuts.parse, block, options, []))
     for block, rejects in pairing.as_cuts(files["recordings"], files["supervisions"], options.encoding):
-        key = xxhash.xxh3_128_hexdigest(block.data)
-        yield Chunk(key, partial(cuts.parse, block, folders(block.path), rejects))
+        yield Chunk(block.key, partial(cuts.parse, block, options, rejects))

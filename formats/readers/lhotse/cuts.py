@@ -1,33 +1,37 @@
 """Lhotse cuts into rows, a column at a time."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.parsing import jsonl
-from audiolake.formats.readers.lhotse import supervisions
-from audiolake.formats.source import Embed, Reject, Rows, references
+from audiolake.formats.readers.lhotse import plain, supervisions
+from audiolake.formats.source import Embed, ReadOptions, Reject, Rows, references
 from audiolake.formats.parsing.text import Block
 from audiolake.formats.parsing.values import to_channels, to_floats, to_integers, to_text
 from audiolake.store.schema import fields_of, is_list, relist
 
 _OWN_FIELDS = ("type", "start", "duration", "channel", "recording", "features", "custom", "tracks")
 _RECORDING_FIELDS = {"id", "sources", "sampling_rate", "num_samples", "duration", "channel_ids", "transforms"}
+_RECORDING_FIELDS.add(plain.PLACE)
 NO_FEATURES = "Precomputed features are not imported: compute them from the audio in a transform."
 
 
-def parse(block: Block, folders: Sequence[str], rejects: list[Reject], embed: Embed) -> Rows:
+def parse(block: Block, options: ReadOptions, rejects: list[Reject], embed: Embed) -> Rows:
     rows = jsonl.parse(block)
-    rows.folders = folders
+    if len(rows.table) and (unusual := _held_by_no_file(rows)).any():
+        assert rows.lines is not None
+        indices = np.flatnonzero(np.isin(block.line_numbers(), rows.lines[unusual]))
+        restated, refused = plain.restate(block, set(indices.tolist()), options, embed)
+        rows, rejects = jsonl.parse(restated), rejects + refused
+    rows.folders = options.folders(block.path, cwd_first=True)
     rows.rejects += rejects
     if not len(rows.table):
         return rows
     rows.put(
         "id", pc.coalesce(to_text(rows.get("id")), to_text(_Recordings(rows.get("recording")).get("id")))
     )
-    _refuse_what_no_file_holds(rows)
+    rows.reject(rows.get("recording").is_null(), "the cut has no recording, so no audio. Attach its recording")
     if rows.get("features").null_count < len(rows.table):
         rows.notes.add(NO_FEATURES)
 
@@ -71,33 +75,33 @@ class _Recordings:
     def of_source(self, name: str) -> pa.Array:
         return self.source.get(name, pa.nulls(self.count))
 
-    def problems(self) -> list[tuple[pa.Array, str]]:
-        kinds = to_text(self.of_source("type"))
+    def are_unusual(self) -> pa.Array:
+        """Tell which are not simply one file: several sources, a command, or transforms."""
         transforms = self.get("transforms")
-        changed = (
-            pc.greater(pc.list_value_length(transforms), 0)
-            if is_list(transforms.type)
-            else transforms.is_valid()
-        )
-        return [
-            (pc.greater(self.source_count, 1), "has channels in several sources"),
-            (pc.equal(kinds, "command"), "comes from a shell command, which is not run"),
-            (pc.not_equal(kinds, "file"), "has a source that is not a file"),
-            (changed, "has transforms, so its file is not its audio"),
-        ]
+        changed = pc.list_value_length(transforms) if is_list(transforms.type) else pa.nulls(self.count, pa.int32())
+        no_file = pc.not_equal(to_text(self.of_source("type")), "file")
+        return pc.or_kleene(pc.or_kleene(pc.greater(self.source_count, 1), pc.greater(changed, 0)), no_file)
 
     def references(self, start: pa.Array, duration: pa.Array, channel: pa.Array) -> pa.Array:
         held = to_channels(self.of_source("channels"))
+        duration = pc.coalesce(duration, pc.subtract(to_floats(self.get("duration")), start.fill_null(0.0)))
+        inside = {}
+        if place := fields_of(self.get(plain.PLACE)):
+            said = {name: place.get(name, pa.nulls(self.count)) for name in ("start", "duration", "offset", "size")}
+            is_placed = self.get(plain.PLACE).is_valid()
+            start = pc.if_else(is_placed, to_floats(said["start"]), start)
+            duration = pc.if_else(is_placed, to_floats(said["duration"]), duration)
+            inside = {name: to_integers(said[name]) for name in ("offset", "size")}
+            inside["format"] = to_text(place["format"])
         return references(
             to_text(self.of_source("source")),
             start=start,
-            duration=pc.coalesce(
-                duration, pc.subtract(to_floats(self.get("duration")), start.fill_null(0.0))
-            ),
+            duration=duration,
             channel=_indices(channel, held),
             channels=pc.list_value_length(held),
             sample_rate=to_integers(self.get("sampling_rate")),
             total_frames=to_integers(self.get("num_samples")),
+            **inside,
         )
 
 
@@ -116,20 +120,12 @@ def _indices(wanted: pa.Array, held: pa.Array) -> pa.Array:
     return relist(wanted, pa.array(np.where(found < 0, -1, found - first), pa.int32()))
 
 
-def _refuse_what_no_file_holds(rows: Rows) -> None:
-    remedy = "Write its audio out first, with Lhotse's CutSet.save_audios"
-    for kind in ("MixedCut", "PaddingCut"):
-        rows.reject(
-            pc.equal(to_text(rows.get("type")), kind), f"it is a {kind}, which no file holds. {remedy}"
-        )
-    rows.reject(
-        rows.get("recording").is_null(), "the cut has no recording, so no audio. Attach its recording"
-    )
-    for name in ["", *_custom_recordings(fields_of(rows.get("custom")))]:
-        for index in range(len(_Recordings(pa.nulls(0)).problems())):
-            column = fields_of(rows.get("custom"))[name] if name else rows.get("recording")
-            mask, cause = _Recordings(column).problems()[index]
-            rows.reject(mask, f"its {name or 'recording'} {cause}. {remedy}")
+def _held_by_no_file(rows: Rows) -> np.ndarray:
+    custom = fields_of(rows.get("custom"))
+    mask = pc.or_kleene(rows.get("tracks").is_valid(), pc.equal(to_text(rows.get("type")), "PaddingCut"))
+    for column in (rows.get("recording"), *(custom[name] for name in _custom_recordings(custom))):
+        mask = pc.or_kleene(mask, _Recordings(column).are_unusual())
+    return mask.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def _custom_recordings(custom: dict[str, pa.Array]) -> list[str]:

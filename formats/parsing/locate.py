@@ -24,7 +24,7 @@ def locate(rows: Rows, column: str, *, look: bool, embedded: Sequence[str]) -> N
         return
     encoded = given.dictionary_encode()
     names = encoded.dictionary.to_pylist()
-    found = [(name, None) if name in embedded else _find(name, rows.folders) for name in names]
+    found = [(name, None) if name in embedded else find(name, rows.folders) for name in names]
     path = pa.array([path for path, _ in found], pa.string()).take(encoded.indices)
     size, mtime = (
         pa.array([stat and stat[i] for _, stat in found], pa.int64()).take(encoded.indices) for i in (0, 1)
@@ -32,12 +32,12 @@ def locate(rows: Rows, column: str, *, look: bool, embedded: Sequence[str]) -> N
     fields |= {"size": pc.coalesce(fields["size"], size), "mtime": mtime}
     rows.put(column, references(pc.coalesce(path, given), **fields))
 
-    def reason(index: int) -> str:
-        name = given[index].as_py()
-        places = "" if re.match(_ABSOLUTE, name) else f" from {' and '.join(dict.fromkeys(rows.folders))}"
-        return f"the audio file {name} is missing{places}. Correct the path, or name its folder with --root"
+    rows.reject(pc.and_(given.is_valid(), path.is_null()), lambda i: missing(given[i].as_py(), rows.folders))
 
-    rows.reject(pc.and_(given.is_valid(), path.is_null()), reason)
+
+def missing(name: str, folders: Sequence[str]) -> str:
+    places = "" if re.match(_ABSOLUTE, name) else f" from {' and '.join(dict.fromkeys(folders))}"
+    return f"the audio file {name} is missing{places}. Correct the path, or name its folder with --root"
 
 
 def _candidates(name: str, folders: Sequence[str]) -> Iterator[str]:
@@ -46,9 +46,12 @@ def _candidates(name: str, folders: Sequence[str]) -> Iterator[str]:
             yield spelling
         else:
             yield from (storage.join(folder, spelling) for folder in folders)
+    if re.match(r"[A-Za-z]:[\\/]|\\\\", name):  # from a Windows machine: its longest end that is here
+        steps = name.replace("\\", "/").lstrip("/").split("/")
+        yield from (storage.join(f, *steps[i:]) for i in range(1, len(steps)) for f in folders)
 
 
-def _find(name: str, folders: Sequence[str]) -> tuple[str | None, storage.Stat | None]:
+def find(name: str, folders: Sequence[str]) -> tuple[str | None, storage.Stat | None]:
     for path in _candidates(name, folders):
         if (stat := storage.stat(path)) is not None:
             return re.sub(r"/(\./)+", "/", path), stat

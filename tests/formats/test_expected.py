@@ -1,0 +1,40 @@
+"""Every case of the shared corpora and awkward inputs gives its stated answer."""
+
+import json
+
+import pytest
+from support import SHARED, cli, shared
+
+import audiolake as al
+
+
+def cases():
+    for folder in ("data", "awkward"):
+        path = SHARED / folder / "expected.json"
+        for name in json.loads(path.read_text()) if path.exists() else ["missing"]:
+            yield pytest.param(folder, name, id=f"{folder}-{name}")
+
+
+@pytest.mark.parametrize("link", [[], ["--link"]], ids=["copied", "linked"])
+@pytest.mark.parametrize(("folder", "name"), cases())
+def test_stated_answer(folder, name, link, tmp_path):
+    case = json.loads(shared(f"{folder}/expected.json").read_text())[name]
+    root = ["--root", SHARED / folder / case["root"]] if "root" in case else []
+    store = tmp_path / "store"
+    result = cli("ingest", SHARED / folder / case["source"], store, "--jobs", 1, *root, *link)
+    if "refuse" in case:
+        assert result.status == 1
+        assert case["refuse"] in result.err
+        assert not list(tmp_path.iterdir())
+        return
+    assert result.status == 0, result.err
+    dataset = al.open(store)
+    rows = dataset.sql("from manifest").to_dicts()
+    assert len(rows) == case["rows"]
+    assert sum(row["duration"] for row in rows) == pytest.approx(case["seconds"], abs=0.002 * len(rows[:25]))
+    if "speakers" in case:
+        assert len({row.get("speaker") for row in rows} - {None}) == case["speakers"]
+    for key, text in case.get("text", {}).items():
+        assert [row["text"] for row in rows if key in row["id"]][:1] == [text]
+    for index in range(0, len(rows), len(rows) // 20 + 1):
+        assert dataset[index]["audio"].shape[-1] == rows[index]["audio"]["frames"]
