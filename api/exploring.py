@@ -65,7 +65,9 @@ class Exploring(View):
         else:
             raise IndexError(f"There is no row {row}: the dataset has {len(self)} rows.")
         snapshot = self.selection.snapshot
-        return Player(snapshot, RowReader(snapshot).row(position, self.columns), column, channels, start, seconds)
+        return Player(
+            snapshot, RowReader(snapshot).row(position, self.columns), column, channels, start, seconds
+        )
 
     def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Read these rows into memory. An audio column says where its audio is; none is read."""
@@ -106,7 +108,9 @@ class Exploring(View):
 
         explorer = Explorer(self.selection, port)
         # With no desktop, Python would hand the terminal to a text browser.
-        if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & set(os.environ)):
+        if browser and (
+            sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & set(os.environ)
+        ):
             webbrowser.open(explorer.url)
         return explorer
 

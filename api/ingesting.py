@@ -79,7 +79,12 @@ def ingest(
             raise UsageError(f"--delimiter takes one ASCII character, or `tab`, not {delimiter!r}.")
     reading = ReadOptions(
         None if root is None else storage.absolute(root),
-        encoding, tuple((map or {}).items()), delimiter, quoting, allow_commands, probe,
+        encoding,
+        tuple((map or {}).items()),
+        delimiter,
+        quoting,
+        allow_commands,
+        probe,
     )
     snapshot, report = session.ingest(
         _sources(source),
@@ -113,7 +118,9 @@ def _sources(source: Any) -> list[Any]:
     if memory.is_table(source):
         return [source]
     if not isinstance(source, Iterable) or isinstance(source, Mapping):
-        raise UsageError(f"Cannot ingest a {type(source).__name__}. Pass paths, a table, or an iterable of dicts.")
+        raise UsageError(
+            f"Cannot ingest a {type(source).__name__}. Pass paths, a table, or an iterable of dicts."
+        )
     items = iter(source)
     first = list(itertools.islice(items, 1))
     if all(isinstance(item, str | os.PathLike) for item in first):

@@ -19,7 +19,9 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(NAMES)}; by default all")
-    add("--size", choices=SIZES, default="full", help="full needs 40 GB of disk; tiny only shows that it runs")
+    add(
+        "--size", choices=SIZES, default="full", help="full needs 40 GB of disk; tiny only shows that it runs"
+    )
     add("--work", type=Path, default=PROJECT / "build" / "bench", help="keeps workloads and results")
     add("--speech", type=Path, default=SPEECH, help="a folder of 16 kHz FLAC files, such as LibriSpeech")
     add("--saved", action="store_true", help="measure nothing, and show the results saved under --work")

@@ -17,7 +17,9 @@ def _sections(saved: dict[str, Any]) -> dict[str, Section]:
 
 def blocks(saved: dict[str, Any]) -> dict[str, str]:
     sections = _sections(saved)
-    targets = ([*target.row(), f"`{name}`"] for name, section in sections.items() for target in section.targets)
+    targets = (
+        [*target.row(), f"`{name}`"] for name, section in sections.items() for target in section.targets
+    )
     return {name: "\n\n".join(section.tables) for name, section in sections.items()} | {
         "targets": markdown(["target", "goal", "measured", "verdict", "job"], targets),
         "machine": "\n\n".join(dict.fromkeys(record["machine"] for record in saved.values())),

@@ -7,8 +7,19 @@ from typing import Any
 
 from audiolake.formats.parsing import tar
 from audiolake.formats.readers import (
-    commonvoice, folder, huggingface, kaldi, lhotse, ljspeech, memory, nemo, nemo_tars, rttm, speechbrain,
-    table, webdataset,
+    commonvoice,
+    folder,
+    huggingface,
+    kaldi,
+    lhotse,
+    ljspeech,
+    memory,
+    nemo,
+    nemo_tars,
+    rttm,
+    speechbrain,
+    table,
+    webdataset,
 )
 from audiolake.formats.readers.lhotse import shar
 from audiolake.formats.source import Chunk, Format, ReadOptions

@@ -90,7 +90,10 @@ class Blend:
             yield from source.selections() if isinstance(source, Blend) else [source]
 
     def shares(
-        self, measure: Callable[[Leaf], Any], rebase: Callable[[Selection], Selection], above: Leaf | None = None
+        self,
+        measure: Callable[[Leaf], Any],
+        rebase: Callable[[Selection], Selection],
+        above: Leaf | None = None,
     ) -> list[tuple[Any, Fraction]]:
         """Return each selection, as `measure` makes it into a Measured, with its share of the examples."""
         members = self._members(rebase)
@@ -99,7 +102,9 @@ class Blend:
             if self.weights is not None and not self.weights[name]:
                 continue
             leaf = self._leaf(name, member, above)
-            group = member.shares(measure, rebase, leaf) if isinstance(member, Blend) else [(measure(leaf), 1)]
+            group = (
+                member.shares(measure, rebase, leaf) if isinstance(member, Blend) else [(measure(leaf), 1)]
+            )
             groups.append(group)
             weights.append(self._examples(name, group))
         return [
@@ -159,7 +164,9 @@ class Blend:
 def selection_of(data: object, what: str) -> Selection:
     selection = getattr(data, "selection", None)
     if not isinstance(selection, Selection):
-        raise UsageError(f"{what} must be a Dataset or a Blend, not {type(data).__name__}. Use al.open(path).")
+        raise UsageError(
+            f"{what} must be a Dataset or a Blend, not {type(data).__name__}. Use al.open(path)."
+        )
     return selection
 
 

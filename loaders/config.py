@@ -73,8 +73,12 @@ def read_config(config: storage.PathLike | Mapping[str, Any], loader: type) -> t
         folder, top = posixpath.dirname(name), read_yaml(name)
     with _within(name):
         if isinstance(top, list) or (isinstance(top, Mapping) and {"input_cfg", "model"} & set(top)):
-            raise UsageError("This looks like NeMo's. Translate it with: audiolake translate IN.yaml OUT.yaml")
-        settings = [key for key in inspect.signature(loader).parameters if key not in ("data", "collate", "state")]
+            raise UsageError(
+                "This looks like NeMo's. Translate it with: audiolake translate IN.yaml OUT.yaml"
+            )
+        settings = [
+            key for key in inspect.signature(loader).parameters if key not in ("data", "collate", "state")
+        ]
         _check_keys(top, (*DATA_KEYS, *settings))
         found = {key: value for key, value in top.items() if key in settings}
         if found.get("transform") is not None:

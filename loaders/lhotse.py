@@ -76,6 +76,10 @@ def _supervision(item: dict[str, Any], recording: str, channel: Any) -> Any:
 
     alignment = defaultdict(list)
     for entry in item.get("alignments") or ():
-        alignment[entry["kind"]].append(AlignmentItem(*map(entry.get, ("symbol", "start", "duration", "score"))))
+        alignment[entry["kind"]].append(
+            AlignmentItem(*map(entry.get, ("symbol", "start", "duration", "score")))
+        )
     fields = {name: item.get(name) for name in ("id", "start", "duration", *_LABELS, "gender", "custom")}
-    return SupervisionSegment(recording_id=recording, channel=channel, alignment=dict(alignment) or None, **fields)
+    return SupervisionSegment(
+        recording_id=recording, channel=channel, alignment=dict(alignment) or None, **fields
+    )

@@ -114,7 +114,9 @@ class Loader:
         self._arguments = {name: value for name, value in locals().items() if name not in ("self", "state")}
         self._data = data if isinstance(data, Blend) else selection_of(data, "A loader's data")
         self._columns = [columns] if isinstance(columns, str) else columns
-        transforms = tuple(transform) if isinstance(transform, Sequence) else (transform,) if transform else ()
+        transforms = (
+            tuple(transform) if isinstance(transform, Sequence) else (transform,) if transform else ()
+        )
         if not all(map(callable, transforms)) or not (collate is None or callable(collate)):
             raise UsageError("transform and collate are functions; transform may be a list of them.")
         if duration_bins is not None and bucket_duration_bins is not None:
@@ -142,7 +144,14 @@ class Loader:
             stretch=math.prod(getattr(function, "stretch", 1.0) for function in transforms),
         )
         self._form = forms.Form(
-            (), {}, frozenset(), channels, crop, transforms=transforms, collate=collate, skip=on_error == "skip"
+            (),
+            {},
+            frozenset(),
+            channels,
+            crop,
+            transforms=transforms,
+            collate=collate,
+            skip=on_error == "skip",
         )
         hooked = any(not getattr(hook, "thread_safe", False) for hook in (*transforms, collate) if hook)
         workers = workers or ("fork" if hooked else "threads")
@@ -170,7 +179,11 @@ class Loader:
     def validation(self, data: Data | None = None, **overrides: Any) -> "Loader":
         """Return a loader with these settings for evaluation: every row once, whole, in the table's order."""
         plain = {"shuffle": False, "even": False, "infinite": False, "crop": None, "transform": None}
-        plain |= {"too_long": "keep", "too_short": "pad", "data": self._arguments["data"] if data is None else data}
+        plain |= {
+            "too_long": "keep",
+            "too_short": "pad",
+            "data": self._arguments["data"] if data is None else data,
+        }
         return Loader(**(self._arguments | plain | overrides))
 
     @property

@@ -53,7 +53,9 @@ def _fits(step: Callable[[dict[str, Any]], object], bound: tuple[float, ...], ra
         step(batch)
         return True
     except (MemoryError, RuntimeError) as error:
-        said = any(words in str(error).lower() for words in ("out of memory", "allocate memory", "alloc_failed"))
+        said = any(
+            words in str(error).lower() for words in ("out of memory", "allocate memory", "alloc_failed")
+        )
         if not (said or isinstance(error, MemoryError | torch.OutOfMemoryError)):
             raise
     gc.collect()  # only now has the error let go of the step's tensors

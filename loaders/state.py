@@ -44,7 +44,9 @@ def identity(mixture: Mixture, settings: Settings) -> dict[str, Any]:
             "row_weights": leaf.row_weights,
         }
     if len(sources) > NAMED_SOURCES:
-        sources = {"": {"sources": len(sources), "rows": mixture.rows, "fingerprint": digest(json.dumps(sources))}}
+        sources = {
+            "": {"sources": len(sources), "rows": mixture.rows, "fingerprint": digest(json.dumps(sources))}
+        }
     found = {
         "settings": asdict(settings) | {"shuffle": mixture.shuffle},
         "versions": {table: sorted(numbers) for table, numbers in versions.items()},
@@ -55,7 +57,13 @@ def identity(mixture: Mixture, settings: Settings) -> dict[str, Any]:
 
 def dump(identity: Mapping[str, Any], group: int, place: Place) -> dict[str, Any]:
     counts = place._asdict() | {"runs": list(map(list, place.runs))}
-    return {"format": FORMAT, "planner": PLANNER, **counts, "group": group, **json.loads(json.dumps(identity))}
+    return {
+        "format": FORMAT,
+        "planner": PLANNER,
+        **counts,
+        "group": group,
+        **json.loads(json.dumps(identity)),
+    }
 
 
 def parse(state: Mapping[str, Any]) -> Saved:
@@ -65,7 +73,9 @@ def parse(state: Mapping[str, Any]) -> Saved:
             counts = [int(state[name]) for name in Place._fields[:-1]]
             place = Place(*counts, runs=tuple(Run(*map(int, run)) for run in state["runs"]))  # type: ignore[misc]
             sources = {name: dict(facts) for name, facts in state["sources"].items()}
-            return Saved(dict(state["settings"]), dict(state["versions"]), sources, int(state["group"]), place)
+            return Saved(
+                dict(state["settings"]), dict(state["versions"]), sources, int(state["group"]), place
+            )
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise UsageError(
             f"This is not a loader's state ({type(error).__name__}: {error}). Pass what state_dict() returned."
@@ -101,7 +111,11 @@ def check(saved: Saved, identity: Mapping[str, Any]) -> None:
         before, now = (", ".join(filter(None, names)) or "one dataset" for names in (saved.sources, sources))
         differences.append(f"the sources were {before}, and are {now}")
     for name in sorted(set(saved.sources) & set(sources)):
-        label, before, now = f"the source {name!r}" if name else "the data", saved.sources[name], sources[name]
+        label, before, now = (
+            f"the source {name!r}" if name else "the data",
+            saved.sources[name],
+            sources[name],
+        )
         if before.get("fingerprint") != now["fingerprint"]:
             rows = f"{before.get('rows')} then, {now['rows']} now"
             differences.append(f"{label} has other rows ({rows}): another store, version or filter")

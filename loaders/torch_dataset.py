@@ -26,7 +26,9 @@ class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
         check_channels(channels)
         self._lease = Lease(selection.snapshot)
         self._examples = examples = Examples(selection, sample_rate, channels, columns)
-        self._numeric = {field.name: field.type for field in examples.schema if padding.number_type(field.type)}
+        self._numeric = {
+            field.name: field.type for field in examples.schema if padding.number_type(field.type)
+        }
         for column in examples.audio_columns if sample_rate is None else ():
             native_rate([selection], column)
 

@@ -27,7 +27,9 @@ class SpeedPerturb:
 
     thread_safe = True
 
-    def __init__(self, factors: Sequence[float] = (0.9, 1.0, 1.1), columns: Sequence[str] = ("audio",)) -> None:
+    def __init__(
+        self, factors: Sequence[float] = (0.9, 1.0, 1.1), columns: Sequence[str] = ("audio",)
+    ) -> None:
         if not isinstance(factors, Sequence) or not factors:
             raise UsageError(f"factors is a list of speeds, such as [0.9, 1.0, 1.1], not {factors!r}.")
         for factor in factors:

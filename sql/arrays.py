@@ -36,9 +36,7 @@ def _load(cache: Cache, name: str, dtype: type) -> np.ndarray | None:
     return np.frombuffer(buffer, dtype, count) if whole else None
 
 
-def _build(
-    cache: Cache | None, name: str, dtype: type, build: Builder
-) -> np.ndarray:
+def _build(cache: Cache | None, name: str, dtype: type, build: Builder) -> np.ndarray:
     with _scratch() as file:
         count = 0
         for piece in build():

@@ -28,7 +28,9 @@ def ingest(
         list[str] | None, Option(metavar="NAME=COL", help="Name a table's column, as in audio=clip.")
     ] = None,
     delimiter: Annotated[str | None, Option(metavar="CHAR", help="What separates a table's cells.")] = None,
-    quoting: Annotated[bool | None, Option(help="Whether a table's quotes enclose cells, or are text.")] = None,
+    quoting: Annotated[
+        bool | None, Option(help="Whether a table's quotes enclose cells, or are text.")
+    ] = None,
     allow_commands: Annotated[
         bool, Option("--allow-commands", help="Run shell commands in wav.scp and Lhotse sources.")
     ] = False,

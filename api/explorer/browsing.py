@@ -49,7 +49,9 @@ class Browsing:
         self._first = selection
         snapshot = selection.snapshot
         # The result of a query is no version of its store, and has no other versions.
-        self._versioned = log.exists(snapshot.root) and log.load(snapshot.root, snapshot.version).key == snapshot.key
+        self._versioned = (
+            log.exists(snapshot.root) and log.load(snapshot.root, snapshot.version).key == snapshot.key
+        )
         self._running: dict[tuple[str, str], Connection] = {}
         self._lock = threading.Lock()
         self._selection = lru_cache(8)(self._load)
@@ -85,7 +87,9 @@ class Browsing:
             elif place.where and not sql and not sandbox.keeps_order(connection, place.where):
                 result = result.order("id")
             shown = (
-                f"#{i}" if kind in _KEPT_AS_NUMBERS else f"#{i}::{'DOUBLE' if kind == 'decimal' else 'VARCHAR'}"
+                f"#{i}"
+                if kind in _KEPT_AS_NUMBERS
+                else f"#{i}::{'DOUBLE' if kind == 'decimal' else 'VARCHAR'}"
                 for i, kind in enumerate(kinds, 1)
             )
             found = result.limit(PAGE_ROWS + 1, page * PAGE_ROWS).project(", ".join(shown)).fetchall()
@@ -109,7 +113,9 @@ class Browsing:
             "python": self._python(place, found),
         }
 
-    def row(self, version: int | None, id: str, column: str, channel: Channels, start: float) -> dict[str, Any]:
+    def row(
+        self, version: int | None, id: str, column: str, channel: Channels, start: float
+    ) -> dict[str, Any]:
         player = self.player(version, id, column, channel, start)
         asked = {"version": version, "id": id, "column": column, "channel": channel, "start": start}
         source = "api/audio?" + urlencode({key: value for key, value in asked.items() if value is not None})
@@ -117,7 +123,9 @@ class Browsing:
         choices = markup.join(
             _choice("column", column, {name: name for name in player.columns if player.row[name]}),
             player.channels > 1
-            and _choice("channel", channel, {"mono": "mixed"} | {i: f"channel {i}" for i in range(player.channels)}),
+            and _choice(
+                "channel", channel, {"mono": "mixed"} | {i: f"channel {i}" for i in range(player.channels)}
+            ),
             _choice("start", start, {at: f"from {at // 60} min" for at in parts}),
         )
         return {"html": player.html(source, choices)}
@@ -184,7 +192,9 @@ class Browsing:
         rates = [d.bars for d in found.distributions if d.facet.expression == "audio.sample_rate"]
         one_rate = bool(rates) and len(rates[0]) == 1
         budget = max(600, math.ceil(found.longest))
-        return f"loader = al.Loader({source}, max_duration={budget}{'' if one_rate else ', sample_rate=16000'})"
+        return (
+            f"loader = al.Loader({source}, max_duration={budget}{'' if one_rate else ', sample_rate=16000'})"
+        )
 
 
 def _quoted(text: str) -> str:

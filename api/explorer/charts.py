@@ -8,7 +8,8 @@ from audiolake.store.units import format_seconds
 def charts(overview: Overview, *, clickable: bool = False) -> Html:
     """Chart each distribution. A clickable bar is a button that carries the SQL for its rows."""
     return join(
-        (_histogram if found.facet.numeric else _ranking)(found, clickable) for found in overview.distributions
+        (_histogram if found.facet.numeric else _ranking)(found, clickable)
+        for found in overview.distributions
     )
 
 
@@ -27,7 +28,12 @@ def _chart(found: Distribution, note: str, *body: Html) -> Html:
 def _histogram(found: Distribution, clickable: bool) -> Html:
     tallest = max(bar.rows for bar in found.bars) or 1
     bars = (
-        _bar("al-bin", bar, clickable, tag("i", style=f"height:max({bar.rows / tallest:.1%},{min(bar.rows, 2)}px)"))
+        _bar(
+            "al-bin",
+            bar,
+            clickable,
+            tag("i", style=f"height:max({bar.rows / tallest:.1%},{min(bar.rows, 2)}px)"),
+        )
         for bar in found.bars
     )
     low = found.edges[0] + " or less" * found.bars[0].label.startswith("under")

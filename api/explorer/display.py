@@ -29,7 +29,9 @@ def head(selection: Selection) -> Html:
     fields = list(snapshot.schema)[:MAX_COLUMNS]
     positions = selection.positions_of(np.arange(min(HEAD_ROWS, len(selection))))
     rows = RowReader(snapshot).take(positions, [field.name for field in fields]).to_pylist()
-    header = [markup.join(field.name, tag("small", describe(field.type).partition("<")[0])) for field in fields]
+    header = [
+        markup.join(field.name, tag("small", describe(field.type).partition("<")[0])) for field in fields
+    ]
     body = [[_brief(row[field.name], field.type) for field in fields] for row in rows]
     size = f"{totals(facts['rows'], facts['seconds'])} · {count(len(snapshot.schema), 'column')}"
     left = [(facts["rows"] - len(rows), "more row"), (len(snapshot.schema) - len(fields), "more column")]
@@ -60,7 +62,9 @@ class Description:
     rows: int
     seconds: float
     durations: dict[str, float]  # "min", "1%" ... "99%", "max"
-    by: dict[str, "pl.DataFrame"]  # rows and hours per language, split, speaker, sample_rate, format, channels
+    by: dict[
+        str, "pl.DataFrame"
+    ]  # rows and hours per language, split, speaker, sample_rate, format, channels
 
     @staticmethod
     def of(selection: Selection) -> "Description":

@@ -84,13 +84,17 @@ def cell(value: Any) -> Html:
     if isinstance(value, Html):
         return tag("td", value)
     if isinstance(value, float):
-        return tag("td.al-number", f"{value:.3f}" if not value or 0.01 <= abs(value) < 1e9 else f"{value:.3g}")
+        return tag(
+            "td.al-number", f"{value:.3f}" if not value or 0.01 <= abs(value) < 1e9 else f"{value:.3g}"
+        )
     if type(value) is int:
         return tag("td.al-number", value)
     shown = str(value).lower() if isinstance(value, bool) else str(value)
     shown = shown if len(shown) <= CELL_LENGTH else shown[:CELL_LENGTH] + "…"
     long = len(shown) > 40
-    return tag("td.al-long" if long else "td", text(shown), title=shown if long else None, dir=direction(shown))
+    return tag(
+        "td.al-long" if long else "td", text(shown), title=shown if long else None, dir=direction(shown)
+    )
 
 
 def direction(value: str) -> str:
@@ -104,7 +108,9 @@ def table(
 ) -> Html:
     """Make a table. With `ids`, each line says which row it stands for, and can take the focus."""
     numeric = [any(type(row[i]) in (int, float) for row in rows) for i in range(len(header))]
-    titles = (tag("th.al-number" if right else "th", title) for title, right in zip(header, numeric, strict=True))
+    titles = (
+        tag("th.al-number" if right else "th", title) for title, right in zip(header, numeric, strict=True)
+    )
     lines = (
         tag("tr", map(cell, row), data_id=id, tabindex=id is not None and 0)
         for row, id in zip(rows, ids or [None] * len(rows), strict=True)

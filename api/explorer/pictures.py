@@ -46,7 +46,9 @@ def _png(pixels: np.ndarray) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
     steps = np.linspace(0, len(_COLOURS) - 1, 64)
-    palette = np.stack([np.interp(steps, range(len(_COLOURS)), part) for part in zip(*_COLOURS, strict=True)], 1)
+    palette = np.stack(
+        [np.interp(steps, range(len(_COLOURS)), part) for part in zip(*_COLOURS, strict=True)], 1
+    )
     height, width = pixels.shape
     return (
         b"\x89PNG\r\n\x1a\n"

@@ -39,7 +39,9 @@ def write(selection: Selection, out: str, audio: bool) -> dict[str, Finding]:
             progress.advance(1)
         progress.stage("Writing")
         reader = RowReader(snapshot)
-        sections = [_section(reader, found, overview.rows, audio) for found in findings.values() if found.rows]
+        sections = [
+            _section(reader, found, overview.rows, audio) for found in findings.values() if found.rows
+        ]
     name = posixpath.basename(snapshot.root)
     head = tag(
         "head",
@@ -68,7 +70,11 @@ def _check_target(out: str) -> None:
     if storage.is_folder(out):
         raise UsageError(f"{out} is a folder. Name a file, such as {storage.join(out, 'report.html')}.")
     found = storage.stat(out)
-    if found and found.size and b'content="audiolake report"' not in storage.read(out, 0, min(found.size, 200)):
+    if (
+        found
+        and found.size
+        and b'content="audiolake report"' not in storage.read(out, 0, min(found.size, 200))
+    ):
         raise DataError(f"{out} exists and is not a report, so it was left alone. Choose another --out.")
 
 
@@ -117,7 +123,12 @@ def _section(reader: RowReader, finding: Finding, total: int, audio: bool) -> Ht
 def _named(characters: list[str]) -> Html:
     """Rare characters are often invisible, or look like common ones, so each is given with its name."""
     return markup.join(
-        tag("div", markup.text(c), " ", tag("small.al-quiet", f"U+{ord(c):04X} {unicodedata.name(c, '').lower()}"))
+        tag(
+            "div",
+            markup.text(c),
+            " ",
+            tag("small.al-quiet", f"U+{ord(c):04X} {unicodedata.name(c, '').lower()}"),
+        )
         for c in list(dict.fromkeys(characters))[:4]
     )
 

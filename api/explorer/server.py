@@ -104,7 +104,9 @@ def _count(text: str) -> int:
 
 
 def _place() -> Place:
-    return Place(_argument("tab", str, ""), _argument("version", _count, None), _argument("where", str.strip, ""))
+    return Place(
+        _argument("tab", str, ""), _argument("version", _count, None), _argument("where", str.strip, "")
+    )
 
 
 def _clip() -> tuple[Any, ...]:

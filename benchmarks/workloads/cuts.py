@@ -26,9 +26,7 @@ def frame_counts(generator: np.random.Generator, count: int) -> np.ndarray:
 def sentences(generator: np.random.Generator, frames: np.ndarray) -> pa.Array:
     """Draw text as long as the audio, from 20,000 made-up words with about Zipf's frequencies."""
     letters = np.random.default_rng(SEED).integers(ord("a"), ord("z") + 1, (20_000, 9), np.uint8)
-    words = pa.array(
-        row[: 2 + rank.bit_length() // 2].tobytes().decode() for rank, row in enumerate(letters)
-    )
+    words = pa.array(row[: 2 + rank.bit_length() // 2].tobytes().decode() for rank, row in enumerate(letters))
     ends = np.cumsum(np.ceil(frames / RATE * WORDS_PER_SECOND).astype(np.int32), dtype=np.int32)
     ranks = (np.float32(len(words)) ** generator.random(ends[-1], np.float32)).astype(np.int32) - 1
     return pc.binary_join(pa.ListArray.from_arrays(np.insert(ends, 0, 0), words.take(ranks)), " ")

@@ -60,7 +60,16 @@ def ingest(
         log.load(root)  # refuses someone else's table, or a newer format
     folder.claim(root)
 
-    shaping = link, reading.probe, trust_audio, codec, sample_rate, bitrate, tuple(constants.items()), id_prefix
+    shaping = (
+        link,
+        reading.probe,
+        trust_audio,
+        codec,
+        sample_rate,
+        bitrate,
+        tuple(constants.items()),
+        id_prefix,
+    )
     key = digest(list(sources), format, reading, *shaping)
     staging = storage.join(root, "staging", key)
     try:

@@ -15,7 +15,9 @@ _TRUST = ", or pass --trust-audio to go by the audio"
 _SLACK = END_TOLERANCE + 1e-6
 
 
-def resolve(reference: pa.Array, measured: pa.Table | None, trust_audio: bool) -> tuple[pa.Array, np.ndarray, list[Problem]]:
+def resolve(
+    reference: pa.Array, measured: pa.Table | None, trust_audio: bool
+) -> tuple[pa.Array, np.ndarray, list[Problem]]:
     """Return the AUDIO values, their seconds, and what is wrong. `measured`, if any, has a row for each."""
     count = len(reference)
     said = fields_of(reference)

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from audiolake.formats.ingest.job import Job
 from audiolake.formats.parsing.locate import default_ids, locate
-from audiolake.formats.source import REFERENCE, Chunk, Reject, Rows, references
 from audiolake.formats.parsing.values import to_text
+from audiolake.formats.source import REFERENCE, Chunk, Reject, Rows, references
 from audiolake.store.audio.sniff import sniff
 from audiolake.store.blob import Blob
 from audiolake.store.errors import DataError

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.parsing import made
-from audiolake.formats.source import REFERENCE, Embed, ReadOptions, Rows, references
 from audiolake.formats.parsing.values import set_aside, to_channels, to_integers, to_seconds, to_text
+from audiolake.formats.source import REFERENCE, Embed, ReadOptions, Rows, references
 from audiolake.store.audio.encode import encode_exactly
 from audiolake.store.audio.sniff import SUFFIXES
 from audiolake.store.errors import AudioError, UsageError
@@ -148,7 +148,9 @@ def _path_column(rows: Rows, names: Sequence[str]) -> str:
     found = [name for name in usual if is_audio(name)][:1] or [name for name in names if is_audio(name)]
     found = found or usual[:1]
     if len(found) != 1:
-        cause = f"several columns could be the audio ({', '.join(found)})" if found else "no column names audio"
+        cause = (
+            f"several columns could be the audio ({', '.join(found)})" if found else "no column names audio"
+        )
         raise UsageError(
             f"{rows.origin}: {cause}. Choose with --map audio=COLUMN, from: {', '.join(rows.table.column_names)}."
         )

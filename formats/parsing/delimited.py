@@ -13,8 +13,8 @@ import pyarrow.csv as arrow_csv
 
 from audiolake.formats.parsing import columns, text
 from audiolake.formats.parsing.dialect import Dialect, quoted_field, uses_quotes
-from audiolake.formats.source import ReadOptions, Reject, Rows
 from audiolake.formats.parsing.text import Block
+from audiolake.formats.source import ReadOptions, Reject, Rows
 from audiolake.store.errors import DataError
 
 _INTEGER = r"-?(0|[1-9]\d{0,17})"
@@ -80,7 +80,9 @@ def typed(cells: pa.Array, *, commas: bool = False) -> pa.Array:
     values = pc.if_else(pc.is_in(cells, _NO_NUMBER), None, cells)
 
     def all_are(pattern: str) -> bool:
-        tests = (pc.match_substring_regex(some, f"^({pattern})$") for some in (values.drop_null()[:8], values))
+        tests = (
+            pc.match_substring_regex(some, f"^({pattern})$") for some in (values.drop_null()[:8], values)
+        )
         return all(pc.all(test).as_py() for test in tests)
 
     if all_are(_INTEGER):
@@ -106,7 +108,9 @@ def _parse_plain(block: Block, dialect: Dialect) -> Rows | None:
     with suppress(pa.ArrowInvalid):
         table = arrow_csv.read_csv(
             pa.BufferReader(block.data),
-            arrow_csv.ReadOptions(use_threads=False, block_size=len(block.data) + 1, column_names=dialect.names),
+            arrow_csv.ReadOptions(
+                use_threads=False, block_size=len(block.data) + 1, column_names=dialect.names
+            ),
             arrow_csv.ParseOptions(delimiter=dialect.delimiter, quote_char='"' if quoted else False),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(dialect.names, pa.string())),
         )
@@ -129,7 +133,9 @@ def _parse_lines(block: Block, dialect: Dialect) -> Rows:
             rows.rejects.append(Reject(f"{block.path}:{number}", None, problem))
         elif cells:
             if len(cells) < width:
-                rows.notes.add(f"{block.path}: some rows have fewer cells than the header. The rest are null.")
+                rows.notes.add(
+                    f"{block.path}: some rows have fewer cells than the header. The rest are null."
+                )
             records.append([*cells, *[""] * width][:width])
             lines.append(number)
     cells_by_column = list(zip(*records, strict=True)) or [()] * width
@@ -150,7 +156,9 @@ def _records(data: str, dialect: Dialect, quoted: bool) -> Iterator[tuple[int, l
     at = 0
     while at < len(lines):
         start = at
-        reader = csv.reader((lines[i] for i in range(at, len(lines))), delimiter=dialect.delimiter, strict=True)
+        reader = csv.reader(
+            (lines[i] for i in range(at, len(lines))), delimiter=dialect.delimiter, strict=True
+        )
         try:
             for cells in reader:
                 yield at, cells

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
 from audiolake.formats.parsing import text
-from audiolake.formats.source import Reject, Rows
 from audiolake.formats.parsing.text import Block
 from audiolake.formats.parsing.values import MAX_DEPTH, table_of
+from audiolake.formats.source import Reject, Rows
 from audiolake.store.errors import DataError
 from audiolake.store.schema import MAX_COLUMNS, is_list, too_many_columns
 

@@ -70,7 +70,9 @@ def decode(blob: Blob, name: str, start: float = 0, duration: float | None = Non
         first = to_frames(start, decoder.rate)
         end = total if duration is None else first + to_frames(duration, decoder.rate)
         if not 0 <= first < min(end, total) or end > total + END_TOLERANCE * decoder.rate:
-            raise AudioError(f"it ends at {total / decoder.rate:.2f} s, the row at {end / decoder.rate:.2f} s")
+            raise AudioError(
+                f"it ends at {total / decoder.rate:.2f} s, the row at {end / decoder.rate:.2f} s"
+            )
         check_size((min(end, total) - first) * decoder.channels)
         samples = np.empty((min(end, total) - first, decoder.channels), np.float32)
         if decoder.read_into(samples, first) < len(samples):

@@ -41,7 +41,9 @@ def opened(path: str) -> Iterator[pq.ParquetFile]:
     except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):
             raise
-        raise DataError(f"{path}: the Parquet file is cut short or damaged ({error}). Copy it again.") from None
+        raise DataError(
+            f"{path}: the Parquet file is cut short or damaged ({error}). Copy it again."
+        ) from None
 
 
 def schema(path: str) -> pa.Schema:

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.parsing import columns, delimited, dialect
+from audiolake.formats.parsing.values import to_floats, to_text
 from audiolake.formats.readers import table
 from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows
-from audiolake.formats.parsing.values import to_floats, to_text
 from audiolake.store import storage
 
 SPLITS = ("train", "dev", "test")
@@ -34,7 +34,9 @@ def chunks(paths: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
         for index, file in enumerate(files):
             folder = options.root or posixpath.dirname(file)
             reading = partial(_read, files[:index])
-            yield from table.read(file, _quoting(file, options), [storage.join(folder, "clips"), folder], reading)
+            yield from table.read(
+                file, _quoting(file, options), [storage.join(folder, "clips"), folder], reading
+            )
 
 
 def _quoting(path: str, options: ReadOptions) -> ReadOptions:

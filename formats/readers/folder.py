@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from audiolake.formats.parsing import text
-from audiolake.formats.source import Chunk, Embed, ReadOptions, Reject, Rows, is_litter, references
 from audiolake.formats.parsing.values import table_of
 from audiolake.formats.readers import rttm
+from audiolake.formats.source import Chunk, Embed, ReadOptions, Reject, Rows, is_litter, references
 from audiolake.store import storage
 from audiolake.store.audio.sniff import is_audio_name
 from audiolake.store.errors import DataError
@@ -80,7 +80,9 @@ def _cut(folder: str, audio: list[str], files: list[str], *, complete: bool) -> 
         names = audio[start : start + CHUNK_FILES]
         transcripts = {}
         for name in names if texts else ():
-            for wanted in (base + suffix for base in (_stem(name), name) for suffix in (*TRANSCRIPTS, ".rttm")):
+            for wanted in (
+                base + suffix for base in (_stem(name), name) for suffix in (*TRANSCRIPTS, ".rttm")
+            ):
                 if found := wanted if wanted in present else texts.get(wanted.lower()):
                     transcripts[wanted] = found
         stems = list(map(_stem, audio)) if tables and complete and not start else None
@@ -105,7 +107,9 @@ def _parse(source: str, listings: list[Listing], options: ReadOptions, embed: Em
                     record = _utterance(stem, lines[stem], genders)
                 record |= _transcripts(listing, name, options.encoding)
                 beside = listing.transcripts.get(stem + ".rttm")
-                spoken = beside and rttm.supervisions(storage.join(listing.folder, beside), path, options.encoding)
+                spoken = beside and rttm.supervisions(
+                    storage.join(listing.folder, beside), path, options.encoding
+                )
             except UnicodeEncodeError:
                 where = path.encode(errors="backslashreplace").decode()
                 rejects.append(Reject(where, None, "the file's name is not valid UTF-8. Rename it"))

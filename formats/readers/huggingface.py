@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import xxhash
 
 from audiolake.formats.parsing import columns, embedded, parquet, text
+from audiolake.formats.parsing.values import to_text
 from audiolake.formats.readers import table
 from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows, is_litter
-from audiolake.formats.parsing.values import to_text
 from audiolake.store import storage
 from audiolake.store.audio.sniff import is_audio_name
 
@@ -41,7 +41,12 @@ def _files(path: str, depth: int = 0) -> Iterator[str]:
     shards = [storage.join(path, name) for name in names if name.endswith(".parquet")]
     yield from found or (shards if shards and _has_audio(shards[0]) else [])
     # Where there are many folders they are speakers or labels, not splits or languages.
-    if not found and depth < _DEPTH and not any(map(is_audio_name, names)) and len(folders) <= 500 >> 2 * depth:
+    if (
+        not found
+        and depth < _DEPTH
+        and not any(map(is_audio_name, names))
+        and len(folders) <= 500 >> 2 * depth
+    ):
         for name in folders:
             if not is_litter(name):
                 yield from _files(storage.join(path, name), depth + 1)

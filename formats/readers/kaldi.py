@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from audiolake.formats.parsing import delimited, made, text
 from audiolake.formats.parsing.locate import find
-from audiolake.formats.source import REFERENCE, Chunk, Embed, ReadOptions, Reject, Rows, references
 from audiolake.formats.parsing.values import set_aside, to_channels, to_floats
+from audiolake.formats.source import REFERENCE, Chunk, Embed, ReadOptions, Reject, Rows, references
 from audiolake.sql import engine
 from audiolake.store import storage
 from audiolake.store.errors import AudioError, DataError
@@ -62,7 +62,9 @@ def _chunks(connection: "Connection", folder: str, options: ReadOptions) -> Iter
     joins = f'{engine.name(main)} m LEFT JOIN "wav.scp" w ON w.key = {recording}'
     selected = "m.line AS __line, m.key AS __key, m.value AS __value, w.value AS __wav, w.line AS __wav_line"
     for name, column in labels.items():
-        key = {"spk": "utt2spk.value" if "utt2spk" in labels else "m.key", "rec": "w.key"}.get(name[:3], "m.key")
+        key = {"spk": "utt2spk.value" if "utt2spk" in labels else "m.key", "rec": "w.key"}.get(
+            name[:3], "m.key"
+        )
         joins += f" LEFT JOIN {engine.name(name)} ON {engine.name(name)}.key = {key}"
         selected += f", {engine.name(name)}.value AS {engine.name(column)}"
     notes = {"Kaldi's features (feats.scp) are not imported."} if "feats.scp" in files else set()
@@ -71,8 +73,12 @@ def _chunks(connection: "Connection", folder: str, options: ReadOptions) -> Iter
     for name in labels.keys() & {"text"}:
         orphans = f"SELECT line, key FROM text ANTI JOIN {engine.name(main)} USING (key) ORDER BY line"
         for index, batch in enumerate(connection.sql(orphans).to_arrow_reader(CHUNK_ROWS)):
-            yield Chunk(digest(stats, name, index), partial(_orphans, storage.join(folder, name), main, batch))
-    runs = options.allow_commands and engine.run(connection, """FROM "wav.scp" WHERE value LIKE '%|' LIMIT 1""")
+            yield Chunk(
+                digest(stats, name, index), partial(_orphans, storage.join(folder, name), main, batch)
+            )
+    runs = options.allow_commands and engine.run(
+        connection, """FROM "wav.scp" WHERE value LIKE '%|' LIMIT 1"""
+    )
     query = f"SELECT {selected} FROM {joins} ORDER BY {'w.line, ' if runs else ''}m.line"
     batches = connection.sql(query).to_arrow_reader(CHUNK_ROWS)
     for index, piece in enumerate(piece for batch in batches for piece in _pieces(batch, bool(runs))):
@@ -93,11 +99,15 @@ def _load(connection: "Connection", path: str, name: str, encoding: str | None) 
     engine.run(connection, f"CREATE TABLE {table} (line BIGINT, key TEXT, value TEXT)")
     for block in text.blocks(path, encoding):
         lines = pc.split_pattern(pa.array([text.utf8(block)]), "\n").flatten()[:-1]
-        found = pc.extract_regex(pc.utf8_trim(lines, " \t\r\ufeff\x1a"), r"^(?P<key>[^ \t]+)[ \t]*(?P<value>.*)$")
+        found = pc.extract_regex(
+            pc.utf8_trim(lines, " \t\r\ufeff\x1a"), r"^(?P<key>[^ \t]+)[ \t]*(?P<value>.*)$"
+        )
         pairs = pa.Table.from_struct_array(found).append_column("line", [block.line_numbers()])
         connection.register("pairs", pairs.filter(found.is_valid()))
         engine.run(connection, f"INSERT INTO {table} SELECT line, key, value FROM pairs")
-    repeated = f"SELECT key, min(line), max(line) FROM {table} GROUP BY key HAVING count(*) > 1 ORDER BY 3 LIMIT 1"
+    repeated = (
+        f"SELECT key, min(line), max(line) FROM {table} GROUP BY key HAVING count(*) > 1 ORDER BY 3 LIMIT 1"
+    )
     for key, first, last in engine.run(connection, repeated):
         raise DataError(f"{path}:{last}: the key {key!r} is also on line {first}. Remove one of the two.")
 
@@ -120,7 +130,9 @@ def _parse(
         if not name.startswith("__") and name not in ("id", *_NAMES.values()):
             rows.put(name, delimited.typed(rows.get(name)))
     if "speaker" in rows.table.column_names:  # Kaldi's way to say that the speaker is not known
-        rows.put("speaker", pc.if_else(pc.equal(rows.get("speaker"), rows.get("__key")), None, rows.get("speaker")))
+        rows.put(
+            "speaker", pc.if_else(pc.equal(rows.get("speaker"), rows.get("__key")), None, rows.get("speaker"))
+        )
     rows.put("id", pc.coalesce(rows.get("id").cast(pa.string()), rows.get("__key")))
     set_aside(rows, "audio", "duration")
     times = {"duration": to_floats(rows.get("__duration"))}
@@ -135,7 +147,9 @@ def _parse(
         if "recording_id" not in rows.table.column_names:
             rows.put("recording_id", fields.field("recording"))
     places, problems = _places(rows, storage.join(folder, "wav.scp"), options, embed)
-    rows.put("audio", references(**{n: pc.struct_field(places, n) for n in ("path", "offset", "size")}, **times))
+    rows.put(
+        "audio", references(**{n: pc.struct_field(places, n) for n in ("path", "offset", "size")}, **times)
+    )
     rows.reject_each(problems)
     rows.drop(*(name for name in rows.table.column_names if name.startswith("__")))
     return rows

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import xxhash
 
 from audiolake.formats.parsing import columns, embedded
-from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows
 from audiolake.formats.parsing.values import MAX_DEPTH, table_of, to_text
+from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows
 from audiolake.store.errors import DataError, UsageError
 from audiolake.store.schema import too_many_columns
 

@@ -44,7 +44,9 @@ def chunks(paths: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
                 yield Chunk(digest(block.key, stats), partial(_parse, block, options, tars, bool(named)))
 
 
-def _parse(block: Block, options: ReadOptions, tars: Mapping[int, str], only_these: bool, embed: Embed) -> Rows:
+def _parse(
+    block: Block, options: ReadOptions, tars: Mapping[int, str], only_these: bool, embed: Embed
+) -> Rows:
     rows = jsonl.parse(block)
     rows.folders = options.folders(block.path)
     if not len(rows.table):

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from audiolake.formats.parsing import tar
 from audiolake.formats.parsing.locate import default_ids
-from audiolake.formats.source import REFERENCE, Embed, Rows, references
 from audiolake.formats.parsing.tar import Member
 from audiolake.formats.parsing.values import to_integers, to_text
+from audiolake.formats.source import REFERENCE, Embed, Rows, references
 from audiolake.store import storage
 from audiolake.store.errors import DataError
 from audiolake.store.schema import fields_of
@@ -31,7 +31,9 @@ def manifests_in(folder: str) -> list[str]:
     """Return a tarred set's whole manifest, or else the sharded ones, which hold the same rows."""
     if storage.stat(whole := storage.join(folder, MANIFEST)):
         return [whole]
-    names = [name for name in storage.listing(storage.join(folder, SHARDED))[1] if re.match(r"\w.*\.json", name)]
+    names = [
+        name for name in storage.listing(storage.join(folder, SHARDED))[1] if re.match(r"\w.*\.json", name)
+    ]
     return [storage.join(folder, SHARDED, name) for name in sorted(names, key=lambda name: (len(name), name))]
 
 
@@ -71,7 +73,9 @@ def attach(rows: Rows, tars: Mapping[int, str], embed: Embed, *, only_these: boo
         waiting.setdefault(shard, []).append(index)
     places: list[dict[str, Any] | None] = [None] * len(names)
     for shard, path in tars.items():
-        if wanted := [i for i in (*waiting.get(shard, ()), *waiting.get(None, ())) if names[i] and not places[i]]:
+        if wanted := [
+            i for i in (*waiting.get(shard, ()), *waiting.get(None, ())) if names[i] and not places[i]
+        ]:
             members = _members(path, storage.stat(path))
             found = {i: member for i in wanted if (member := _member(names[i], members))}
             with tar.opened(path) as archive:

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.parsing import columns, dialect, jsonl, made, text
-from audiolake.formats.readers import table
-from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows
 from audiolake.formats.parsing.text import Block
 from audiolake.formats.parsing.values import to_floats, to_seconds, to_text
+from audiolake.formats.readers import table
+from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows
 from audiolake.store.audio.decode import Decoder
 from audiolake.store.errors import AudioError
 from audiolake.store.schema import fields_of, is_list, relist

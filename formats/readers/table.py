@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from audiolake.formats.parsing import columns, delimited, dialect, jsonl, parquet, text
 from audiolake.formats.parsing.dialect import Dialect
-from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows, files_in
 from audiolake.formats.parsing.text import Block
+from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows, files_in
 from audiolake.store import storage
 from audiolake.store.errors import DataError
 
@@ -67,7 +67,11 @@ def read(path: str, options: ReadOptions, folders: Sequence[str], reading: Readi
 
 
 def _finish(
-    folders: Sequence[str], reading: Reading, options: ReadOptions, parse: Callable[[Embed], Rows], embed: Embed
+    folders: Sequence[str],
+    reading: Reading,
+    options: ReadOptions,
+    parse: Callable[[Embed], Rows],
+    embed: Embed,
 ) -> Rows:
     rows = parse(embed)
     rows.folders = folders

@@ -35,7 +35,9 @@ class Decoding:
         self.has_supervisions = timed and pa.types.is_struct(kind.value_type)
         self.transforms = [(function, _takes_generator(function)) for function in form.transforms]
         self.collate_takes_generator = form.collate is not None and _takes_generator(form.collate)
-        self.by_example = bool(form.transforms or form.collate or (form.rates and (form.crop or form.longest)))
+        self.by_example = bool(
+            form.transforms or form.collate or (form.rates and (form.crop or form.longest))
+        )
         crop = form.crop or 0
         self.widths = {name: to_frames(crop, form.rates[name]) for name in form.cropped if crop}
         # A transform that speeds a clip up needs more of it to fill a crop.
@@ -138,7 +140,9 @@ class Decoding:
         for transform, takes_generator in self.transforms:
             example = transform(example, generator) if takes_generator else transform(example)
             if not isinstance(example, dict):
-                raise UsageError(f"A transform must return the example, a dict, not {type(example).__name__}.")
+                raise UsageError(
+                    f"A transform must return the example, a dict, not {type(example).__name__}."
+                )
         if self.transforms and self.widths:
             example |= {name: example[name][..., :n] for name, n in self.widths.items() if name in example}
             self._note_crop(example, 0.0)

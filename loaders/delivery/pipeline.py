@@ -47,7 +47,9 @@ class Pipeline:
         threaded = machinery.workers == "threads" or not machinery.num_workers
         work = (lambda job: pin(decode(job))) if pin and threaded else decode
         jobs = self._jobs(dealer, place, rank, threaded)
-        for result, after in workers.run(work, jobs, machinery.num_workers, machinery.workers, machinery.prefetch):
+        for result, after in workers.run(
+            work, jobs, machinery.num_workers, machinery.workers, machinery.prefetch
+        ):
             yield (pin(result) if pin and not threaded else result), after
 
     def _jobs(self, dealer: Dealer, place: Place, rank: int, threaded: bool) -> Generator[Job, None, None]:

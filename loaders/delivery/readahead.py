@@ -54,7 +54,9 @@ class _Group:
         self._jobs = deque((job, list(requests.needs(job, form.roots, form.crop))) for job in jobs)
         whole, _ = requests.divide((c for _, clips in self._jobs for c in clips), segments=owner.segments)
         self._cached = {member for member in whole if self._cache and self._cache.has(_entry(member))}
-        wanted = [m for m in whole if m not in self._cached and (owner.by_blocks or storage.is_remote(m.path))]
+        wanted = [
+            m for m in whole if m not in self._cached and (owner.by_blocks or storage.is_remote(m.path))
+        ]
         reads = requests.coalesce(wanted)
         starts = [0, *accumulate(read.size or 0 for read in reads)]
         self.size = starts[-1] + sum(member.size or 1 << 18 for member in self._cached)

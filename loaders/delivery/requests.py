@@ -46,7 +46,9 @@ def needs(job: Job, roots: Sequence[str], crop: float | None) -> Iterator[tuple[
                 yield member, frames / total if frames and total else float(not frames or not size)
 
 
-def divide(clips: Iterable[tuple[Member, float]], *, segments: bool) -> tuple[list[Member], dict[Member, float]]:
+def divide(
+    clips: Iterable[tuple[Member, float]], *, segments: bool
+) -> tuple[list[Member], dict[Member, float]]:
     """Return the files to read whole, and the shares needed of the others. `segments` allows long ones."""
     shares: dict[Member, float] = defaultdict(float)
     parted = set()
@@ -57,7 +59,9 @@ def divide(clips: Iterable[tuple[Member, float]], *, segments: bool) -> tuple[li
 
     def is_whole(member: Member) -> bool:
         size = member.size or 0
-        return size <= LARGE or (shares[member] >= WHOLE_SHARE and size <= MAX_MEMBER and member not in parted)
+        return size <= LARGE or (
+            shares[member] >= WHOLE_SHARE and size <= MAX_MEMBER and member not in parted
+        )
 
     return list(filter(is_whole, shares)), {m: share for m, share in shares.items() if not is_whole(m)}
 

@@ -41,7 +41,11 @@ def in_order(
 
 
 def by_length(
-    budget: Budget, seconds: np.ndarray, tokens: np.ndarray | None, tickets: np.ndarray, rows: np.ndarray | None
+    budget: Budget,
+    seconds: np.ndarray,
+    tokens: np.ndarray | None,
+    tickets: np.ndarray,
+    rows: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return an order that puts rows of similar length together, and the bounds of its batches.
 

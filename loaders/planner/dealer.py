@@ -50,7 +50,9 @@ class Dealer:
         else:
             taken, runs = self._take(place.runs, self.ranks)
             dealt = [batch for run in taken for batch in self._batches(run)]
-        return dealt, Place(place.step + 1, place.epoch, place.epoch_step + 1, place.window, place.phase, runs)
+        return dealt, Place(
+            place.step + 1, place.epoch, place.epoch_step + 1, place.window, place.phase, runs
+        )
 
     def steps(self, place: Place) -> Iterator[tuple[Sequence[Run], Place]]:
         """Yield the steps that are left in the epoch."""
@@ -66,7 +68,9 @@ class Dealer:
                 place, waiting = self._look_ahead(place)
                 if (jump := int(min(waiting // self.ranks - 1, target - place.step))) > 0:
                     _, runs = self._take(place.runs, jump * self.ranks)
-                    place = place._replace(step=place.step + jump, epoch_step=place.epoch_step + jump, runs=runs)
+                    place = place._replace(
+                        step=place.step + jump, epoch_step=place.epoch_step + jump, runs=runs
+                    )
                     continue
             if (found := self.step(place)) is None:
                 break
@@ -155,7 +159,9 @@ class Dealer:
                 for changed in (other, rank):
                     heapq.heappush(longest, (-self._count(owned[changed]), changed))
         dealt, rest = zip(*(self._split(run, 1) for run in owned), strict=True)
-        return list(dealt), place._replace(runs=(*(r if r.stop > r.start else _NOTHING for r in rest), *waiting))
+        return list(dealt), place._replace(
+            runs=(*(r if r.stop > r.start else _NOTHING for r in rest), *waiting)
+        )
 
     def _deal_tail(self, runs: Sequence[Run]) -> tuple[list[Run], tuple[Run, ...]]:
         """Halve the largest of the last batches until they fill whole steps, and deal one step."""

@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from audiolake.loaders.planner import hashing
 from audiolake.loaders.blend import Leaf
+from audiolake.loaders.planner import hashing
 from audiolake.loaders.planner.budget import Budget
 from audiolake.sql import arrays, engine
 from audiolake.store.errors import DataError, UsageError
@@ -29,7 +29,9 @@ class Source:
         self.key = hashing.key_of(budget.settings.seed, leaf.name)
         if not len(self.selection):
             filters = " and ".join(map(str, self.selection.filters))
-            cause = f"no row meets {filters}. Loosen the filter" if filters else "the store is empty. Ingest some"
+            cause = (
+                f"no row meets {filters}. Loosen the filter" if filters else "the store is empty. Ingest some"
+            )
             raise DataError(f"{self.label} has no rows: in {self.selection.snapshot.root}, {cause}.")
         self._length = WITH_SLACK if reads_audio else "duration"
         self._durations = self.selection.numbers(self._length)
@@ -44,7 +46,9 @@ class Source:
     def token_count(self) -> str:
         """Return the SQL that counts a row's tokens."""
         schema = self.selection.snapshot.schema
-        chosen = self.budget.settings.tokens or next((n for n in ("num_tokens", "tokens") if n in schema.names), "")
+        chosen = self.budget.settings.tokens or next(
+            (n for n in ("num_tokens", "tokens") if n in schema.names), ""
+        )
         if not chosen:
             raise UsageError(
                 f"{self.label} has no column `num_tokens` or `tokens` for the bins' token counts. "
@@ -122,9 +126,13 @@ class Source:
                 weight += np.cumsum(chances)[-1]
                 weighted += np.cumsum(chances * seconds)[-1]
         if not self.rows:
-            raise DataError(f"{self.label} has no rows left: all are too long or too short. Keep or pad them.")
+            raise DataError(
+                f"{self.label} has no rows left: all are too long or too short. Keep or pad them."
+            )
         if self._weights is not None and not weight:
-            raise DataError(f"{self.label} has a total of 0 in {self.leaf.row_weights!r}. Raise some weights.")
+            raise DataError(
+                f"{self.label} has a total of 0 in {self.leaf.row_weights!r}. Raise some weights."
+            )
         self.seconds = Fraction(max(microseconds, 1), 1_000_000)
         self.mean = self.seconds / self.rows if self._weights is None else Fraction(weighted / weight)
         self.kept = None if self.rows == len(self._durations) else self.shared("kept", np.int64, self._kept)
@@ -135,7 +143,9 @@ class Source:
         settings = self.budget.settings
         rules = settings.too_long, settings.too_short, settings.crop, settings.tokens, self.budget.bins
         parts = (what, self._length, self.leaf.row_weights, self.budget.longest, settings.stretch, *rules)
-        return arrays.shared(self.selection.key and digest(self.selection.key, self.rows, *parts), dtype, build)
+        return arrays.shared(
+            self.selection.key and digest(self.selection.key, self.rows, *parts), dtype, build
+        )
 
     def _kept(self) -> Iterator[np.ndarray]:
         return (chunk.start + np.flatnonzero(kept) for chunk, *_, kept in self._chunks())

@@ -11,7 +11,7 @@ def awkward_texts():
     return {
         "script": "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>",
         "arabic": "مرحبا بالعالم (1)!",
-        'a"><b>&?#': "it's \"quoted\" &amp; plain",
+        'a"><b>&?#': 'it\'s "quoted" &amp; plain',
     }
 
 

@@ -22,16 +22,22 @@ def chart(connection, values, kind, numeric):
     return statistics.overview(connection, [statistics.Facet("x", "x", numeric)]).distributions
 
 
-@given(st.lists(st.none() | tenths | st.floats(-1e20, 1e20) | st.sampled_from([math.nan, math.inf]), min_size=1))
+@given(
+    st.lists(st.none() | tenths | st.floats(-1e20, 1e20) | st.sampled_from([math.nan, math.inf]), min_size=1)
+)
 @example([0.1, 0.2, 0.3, 0.7, 2.0])
 @example([1.0, 2.0] * 50 + [1e6, -1e6])
 def test_each_finite_value_is_in_the_one_bar_whose_sql_selects_it(connection, values):
     bars = [bar for found in chart(connection, values, pa.float64(), True) for bar in found.bars]
-    assert sum(bar.rows for bar in bars) == sum(value is not None and math.isfinite(value) for value in values)
+    assert sum(bar.rows for bar in bars) == sum(
+        value is not None and math.isfinite(value) for value in values
+    )
     assert len(bars) <= statistics.MAX_BINS + 2
     if bars:
         counts = ", ".join(f"count(*) FILTER ({bar.condition})" for bar in bars)
-        assert list(connection.sql(f"SELECT {counts} FROM manifest").fetchall()[0]) == [bar.rows for bar in bars]
+        assert list(connection.sql(f"SELECT {counts} FROM manifest").fetchall()[0]) == [
+            bar.rows for bar in bars
+        ]
 
 
 @given(st.lists(st.none() | st.text("a'\\é% ", max_size=2), min_size=1).filter(any))

@@ -76,7 +76,9 @@ def test_it_plays_seeks_and_moves_on(libri, seconds):
     first, second, *_ = seconds
     libri.click(f"[data-id='{first}']")
     playing(libri, "a.currentTime > 0.1")
-    assert libri.evaluate("document.querySelector('audio').duration") == pytest.approx(seconds[first], abs=0.001)
+    assert libri.evaluate("document.querySelector('audio').duration") == pytest.approx(
+        seconds[first], abs=0.001
+    )
     assert libri.locator(".al-spectrogram img").evaluate("image => image.naturalWidth") > 0
     expect(libri.locator(".al-waveform")).to_be_visible()
 

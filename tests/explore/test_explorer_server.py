@@ -25,7 +25,9 @@ def fetch(url, path, form=None, headers=()):
     connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)
     try:
         kind = {"Content-Type": "application/x-www-form-urlencoded"}
-        connection.request("GET" if form is None else "POST", path, form and urlencode(form), kind | dict(headers))
+        connection.request(
+            "GET" if form is None else "POST", path, form and urlencode(form), kind | dict(headers)
+        )
         response = connection.getresponse()
         return response.status, response.read()
     finally:
@@ -103,7 +105,10 @@ def test_another_stores_table_is_out_of_reach(url, awkward):
     [
         ("summarize select duration from manifest", "DOUBLE"),
         ("select audio from manifest;", "flac"),
-        ("select word, count(*) from manifest, unnest(split(text, ' ')) t(word) group by 1 order by 2 desc", "THE"),
+        (
+            "select word, count(*) from manifest, unnest(split(text, ' ')) t(word) group by 1 order by 2 desc",
+            "THE",
+        ),
         ("select 'nan'::double, 1.5, timestamptz '2020-01-02 12:00Z', 1 as a, 2 as a -- note", "2020-01"),
     ],
 )
@@ -123,7 +128,9 @@ def test_ordinary_sql_works(url, sql, shown):
 def test_pages_hold_each_row_once(url, form):
     first, second = (ask(url, "rows", page=page, **form) for page in (0, 1))
     assert (first["more"], second["more"], second["range"]) == (True, False, "51 to 100")
-    assert sorted(ids(first) + ids(second)) == sorted(p.stem for p in shared("data/librispeech").rglob("*.flac"))
+    assert sorted(ids(first) + ids(second)) == sorted(
+        p.stem for p in shared("data/librispeech").rglob("*.flac")
+    )
 
 
 @pytest.mark.parametrize(
@@ -186,7 +193,16 @@ def test_the_command_serves_on_loopback_changes_nothing_and_ends_quietly(librisp
         return {path: path.stat().st_mtime_ns for path in Path(librispeech.path).rglob("*")}
 
     before = contents()
-    command = [*COMMAND, "explore", librispeech.path, "--port", "0", "--no-browser", "--where", "speaker = '367'"]
+    command = [
+        *COMMAND,
+        "explore",
+        librispeech.path,
+        "--port",
+        "0",
+        "--no-browser",
+        "--where",
+        "speaker = '367'",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().strip()

@@ -29,7 +29,9 @@ def test_a_dataset_shows_its_rows_hours_and_columns(page, librispeech, files):
     seconds = sum(soundfile.info(files[id]).duration for id in own)
     page.set_content(librispeech.filter("speaker = '367'")._repr_html_())
 
-    expect(page.locator("p b")).to_have_text(f"10 rows · {seconds:.1f} s · {len(librispeech.columns)} columns")
+    expect(page.locator("p b")).to_have_text(
+        f"10 rows · {seconds:.1f} s · {len(librispeech.columns)} columns"
+    )
     expect(page.locator("tbody td:first-child")).to_have_text(own[:8])
     expect(page.locator("thead")).to_contain_text("durationfloat64")
     expect(page.locator("body")).to_contain_text("2 more rows")
@@ -96,7 +98,9 @@ def test_the_pictures_show_a_tone_where_it_is(tmp_path):
     height, width = light.shape
     assert light[:, width * 3 // 4].argmax() / height == pytest.approx(1 - 3000 / 4000, abs=0.02)
     assert light[:, width // 4].max() == light.min()
-    points = np.array([p.split(",") for p in re.search('points="(.*?)"', player._repr_html_())[1].split()], float)
+    points = np.array(
+        [p.split(",") for p in re.search('points="(.*?)"', player._repr_html_())[1].split()], float
+    )
     assert np.ptp(points[points[:, 0] < 590, 1]) < 2 < 90 < np.ptp(points[points[:, 0] > 610, 1])
 
 

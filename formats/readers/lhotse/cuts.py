@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.parsing import jsonl
-from audiolake.formats.readers.lhotse import plain, supervisions
-from audiolake.formats.source import Embed, ReadOptions, Reject, Rows, references
 from audiolake.formats.parsing.text import Block
 from audiolake.formats.parsing.values import to_channels, to_floats, to_integers, to_text
+from audiolake.formats.readers.lhotse import plain, supervisions
+from audiolake.formats.source import Embed, ReadOptions, Reject, Rows, references
 from audiolake.store.schema import fields_of, is_list, relist
 
 _OWN_FIELDS = ("type", "start", "duration", "channel", "recording", "features", "custom", "tracks")
@@ -31,7 +31,9 @@ def parse(block: Block, options: ReadOptions, rejects: list[Reject], embed: Embe
     rows.put(
         "id", pc.coalesce(to_text(rows.get("id")), to_text(_Recordings(rows.get("recording")).get("id")))
     )
-    rows.reject(rows.get("recording").is_null(), "the cut has no recording, so no audio. Attach its recording")
+    rows.reject(
+        rows.get("recording").is_null(), "the cut has no recording, so no audio. Attach its recording"
+    )
     if rows.get("features").null_count < len(rows.table):
         rows.notes.add(NO_FEATURES)
 
@@ -78,7 +80,9 @@ class _Recordings:
     def are_unusual(self) -> pa.Array:
         """Tell which are not simply one file: several sources, a command, or transforms."""
         transforms = self.get("transforms")
-        changed = pc.list_value_length(transforms) if is_list(transforms.type) else pa.nulls(self.count, pa.int32())
+        changed = (
+            pc.list_value_length(transforms) if is_list(transforms.type) else pa.nulls(self.count, pa.int32())
+        )
         no_file = pc.not_equal(to_text(self.of_source("type")), "file")
         return pc.or_kleene(pc.or_kleene(pc.greater(self.source_count, 1), pc.greater(changed, 0)), no_file)
 
@@ -87,7 +91,10 @@ class _Recordings:
         duration = pc.coalesce(duration, pc.subtract(to_floats(self.get("duration")), start.fill_null(0.0)))
         inside = {}
         if place := fields_of(self.get(plain.PLACE)):
-            said = {name: place.get(name, pa.nulls(self.count)) for name in ("start", "duration", "offset", "size")}
+            said = {
+                name: place.get(name, pa.nulls(self.count))
+                for name in ("start", "duration", "offset", "size")
+            }
             is_placed = self.get(plain.PLACE).is_valid()
             start = pc.if_else(is_placed, to_floats(said["start"]), start)
             duration = pc.if_else(is_placed, to_floats(said["duration"]), duration)

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from audiolake.formats.parsing import jsonl
-from audiolake.formats.source import Reject
 from audiolake.formats.parsing.text import BLOCK_BYTES, Block
 from audiolake.formats.parsing.values import to_text
+from audiolake.formats.source import Reject
 from audiolake.sql import engine
 from audiolake.store import storage
 from audiolake.store.errors import DataError

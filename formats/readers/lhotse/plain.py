@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from audiolake.formats.parsing import jsonl, made
-from audiolake.formats.source import Embed, ReadOptions, Reject
 from audiolake.formats.parsing.text import Block
+from audiolake.formats.source import Embed, ReadOptions, Reject
 from audiolake.store.audio.encode import encode_exactly
 from audiolake.store.blob import Blob, FileBlob
 from audiolake.store.errors import AudioError
@@ -19,7 +19,9 @@ PLACE = "__place"
 Json = dict[str, Any]
 
 
-def placed(recording: Json, channels: Sequence[int], place: Mapping[str, Any], format: str | None = None) -> Json:
+def placed(
+    recording: Json, channels: Sequence[int], place: Mapping[str, Any], format: str | None = None
+) -> Json:
     """Return a recording whose only source is `place`. With no `start` there, the row takes all of it."""
     source = {"type": "file", "channels": channels, "source": place["path"]}
     kept = {name: value for name, value in recording.items() if name != "transforms"}
@@ -44,7 +46,11 @@ def restate(block: Block, lines: set[int], options: ReadOptions, embed: Embed) -
         try:
             records[index] = maker.cut(cut)
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-            reason = str(error) if isinstance(error, AudioError) else f"the cut is malformed ({error!r}). Repair it"
+            reason = (
+                str(error)
+                if isinstance(error, AudioError)
+                else f"the cut is malformed ({error!r}). Repair it"
+            )
             recording = cut.get("recording")
             id = cut.get("id", recording.get("id") if isinstance(recording, dict) else None)
             rejects.append(Reject(f"{block.path}:{numbers[index]}", id and str(id), reason))
@@ -163,7 +169,9 @@ class _Maker:
             return source | {"type": "memory", "source": encode_exactly(*made.decode(blob, value["source"]))}
         if "supervisions" in value and not value.get("recording"):
             raise AudioError("a track of the cut has no recording, so no audio. Attach its recording")
-        kept = {name: self._for_lhotse(item) for name, item in value.items() if name not in ("custom", "features")}
+        kept = {
+            name: self._for_lhotse(item) for name, item in value.items() if name not in ("custom", "features")
+        }
         return kept | ({"supervisions": []} if "supervisions" in value else {})
 
 

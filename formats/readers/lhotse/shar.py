@@ -41,7 +41,8 @@ def _shards(path: str) -> list[dict[str, str]]:
 
 def detect(path: str) -> bool:
     return any(
-        "cuts" in files and ("recording" in files or (len(files) > 1 and re.search(r"\.\d+\.jsonl", files["cuts"])))
+        "cuts" in files
+        and ("recording" in files or (len(files) > 1 and re.search(r"\.\d+\.jsonl", files["cuts"])))
         for files in _shards(path)
     )
 
@@ -102,7 +103,9 @@ def _attach_tar(records: Sequence[dict[str, Any]], field: str, path: str, embed:
                     recording = jsonl.load_object(archive.read(about) if about else b"")
                     channels = recording["sources"][0]["channels"]
                 except (ValueError, LookupError, TypeError):
-                    raise DataError(f"{path}: {member.name} is not followed by its recording's JSON.") from None
+                    raise DataError(
+                        f"{path}: {member.name} is not followed by its recording's JSON."
+                    ) from None
                 # The audio is already cut. A custom recording's stated length may be the cut's, not its own.
                 span = {"start": 0.0, "duration": cut.get("duration")} if field == "recording" else {}
                 if field != "recording":
@@ -117,7 +120,9 @@ def _check_pairs(path: str, ids: Sequence[Any], records: Sequence[dict[str, Any]
     remedy = "Shar pairs them by position, so write the shard again."
     for index, (id, cut) in enumerate(zip(ids, records, strict=False), 1):
         if id != cut.get("id") and f"./{id}" != cut.get("id"):
-            raise DataError(f"{path}: entry {index} is {id!r}, and cut {index} is {cut.get('id')!r}. {remedy}")
+            raise DataError(
+                f"{path}: entry {index} is {id!r}, and cut {index} is {cut.get('id')!r}. {remedy}"
+            )
     if len(ids) != len(records):
         raise DataError(f"{path} has {len(ids):,} entries for {len(records):,} cuts. {remedy}")
 
