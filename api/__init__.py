@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from audiolake.loaders.preview import plan
     from audiolake.loaders.search import find_batch_sizes
     from audiolake.loaders.transforms import AddNoise, SpeedPerturb
+    from audiolake.translating import translate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "open",
     "plan",
     "reshard",
+    "translate",
 ]
 
 # Imported on first use, so that the command line and SQL never pay for training.
@@ -63,6 +65,7 @@ _HOMES = {
     "find_batch_sizes": "loaders.search",
     "plan": "loaders.preview",
     "reshard": "exporting",
+    "translate": "translating",
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these

@@ -78,7 +78,7 @@ class Exploring(View):
         return pa.concat_tables([schema.empty_table(), *self.selection.tables(names)])
 
     def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
-        """Read these rows into memory. Nested and integer columns stay in Arrow, where nulls cost no digits."""
+        """Read these rows into memory. Nested and integer columns stay Arrow, where nulls lose no digit."""
         _require("pandas", "notebooks", "to_pandas")
         import pandas as pd
 

@@ -1,1 +1,1 @@
-"""audiolake measured beside its peers. Run `python -m benchmarks --help`; docs/performance.md has the method."""
+"""audiolake measured beside its peers. docs/performance.md has the method."""

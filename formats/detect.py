@@ -54,7 +54,7 @@ def exists(path: str) -> bool:
 
 
 def expand(path: str) -> list[str]:
-    """Spell out `audio_{0..511}.tar`, also with NeMo's stand-ins for braces. A file of that very name wins."""
+    """Spell out `audio_{0..511}.tar`, also with NeMo's stand-ins for braces. A file of that name wins."""
     found = _RANGE.search(path)
     if not found or exists(path):
         return [path]

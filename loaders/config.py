@@ -126,7 +126,9 @@ def _data(entry: Mapping[str, Any], folder: str) -> Data:
         raise UsageError(f"`{stray.pop()}` belongs inside one of the sources, not beside `sources`.")
     if not isinstance(entry["sources"], Mapping):
         raise UsageError("`sources` has a name for each source, as in `sources: {en: {store: corpus}}`.")
-    sources, weights, tags = {}, {}, {}
+    sources: dict[str, Data] = {}
+    weights: dict[str, float] = {}
+    tags: dict[str, Any] = {}
     for name, member in entry["sources"].items():
         with _within(f"sources.{name}"):
             member = {"store": member} if isinstance(member, str) else member
@@ -136,7 +138,8 @@ def _data(entry: Mapping[str, Any], folder: str) -> Data:
         tags |= {name: member["tags"]} if "tags" in member else {}
     if weights and "weights" in options:
         raise UsageError("Give each source its `weight`, or give `weights`; not both.")
-    return Blend(sources, tags=tags, **({"weights": weights or None} | options))
+    options.setdefault("weights", weights or None)
+    return Blend(sources, tags=tags, **options)
 
 
 def _transform(entry: Any, folder: str) -> Any:

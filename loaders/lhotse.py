@@ -15,7 +15,7 @@ _OWN = {"id", "duration", "audio", "sample_rate", "supervisions"}
 
 
 class LhotseBatches:
-    """A `collate` that makes a CutSet with the audio in memory, and gives it to a Lhotse dataset if given one.
+    """A `collate` that makes a CutSet with the audio in memory, for a Lhotse dataset if given one.
 
     >>> Loader(train, max_duration=600, collate=LhotseBatches(K2SpeechRecognitionDataset(...)))
     """

@@ -73,6 +73,10 @@ class Loader:
         state: Resume from this `state_dict()`.
     """
 
+    _dealer: Dealer | None
+    _group: int | None  # the ranks with which the run began
+    _lengths: dict[tuple[int, int, int], int]
+
     def __init__(
         self,
         data: Data,
@@ -178,8 +182,9 @@ class Loader:
 
     def validation(self, data: Data | None = None, **overrides: Any) -> "Loader":
         """Return a loader with these settings for evaluation: every row once, whole, in the table's order."""
-        plain = {"shuffle": False, "even": False, "infinite": False, "crop": None, "transform": None}
+        plain: dict[str, Any] = {"shuffle": False, "even": False, "infinite": False, "crop": None}
         plain |= {
+            "transform": None,
             "too_long": "keep",
             "too_short": "pad",
             "data": self._arguments["data"] if data is None else data,
@@ -244,7 +249,7 @@ class Loader:
         self._prepare(saved)
 
     def seek(self, step: int) -> None:
-        """Go to where a run with this many ranks is after `step` batches. It replans every step on the way."""
+        """Go to where a run with this many ranks is after `step` batches. It replans every step."""
         if whole_number("step", step) < 0:
             raise UsageError(f"step must be 0 or more, not {step}.")
         self.close()
@@ -321,20 +326,20 @@ class Loader:
             states.check(saved, identity())
         self.mixture, self._identity, self._leases = mixture, identity, leases
         self.pipeline = Pipeline(mixture, schema, form, self._machinery)
-        self._dealer: Dealer | None = None
+        self._dealer = None
         self._move(saved.place if saved else Place(), saved.group if saved else None, resumed=bool(saved))
 
     def _move(self, place: Place, group: int | None, *, resumed: bool) -> None:
         self._place, self._group, self._resumed = place, group if place.step else None, resumed
         self._interrupted_at: Place | None = None  # the start of an evaluation that was broken off
-        self._lengths: dict[tuple[int, int, int], int] = {}
+        self._lengths = {}
 
     def _is_running(self) -> bool:
         batches: Any = self._running and self._running()
         return bool(batches and batches.gi_suspended)
 
     def _start(self) -> Place:
-        """Return where an iteration would begin. A state saved at an epoch's last batch stays in that epoch."""
+        """Return where an iteration would begin. A state saved at an epoch's last batch stays in it."""
         place, dealer = self._place, self.dealer()
         if self._resumed:
             return place

@@ -19,7 +19,7 @@ SAMPLE_ROWS = 20_000  # of the first rank, from which reads are scaled up to an 
 
 
 def plan(config: Loader | PathLike | Mapping[str, Any], world_size: int | None = None) -> dict[str, Any]:
-    """Return the first epoch's steps, padding, balance, shares, omissions and reads, for a loader or a config.
+    """Return the first epoch's steps, padding, balance, shares, omissions and reads, of a loader or config.
 
     For an infinite loader, an epoch is as many examples as the sources have rows.
     """
@@ -107,7 +107,7 @@ def _advice(loader: Loader, reads: Mapping[str, Mapping[str, int]]) -> str:
         return 'Use shuffle="global": rows are drawn one by one.'
     gain = reads["global"]["requests"] / max(reads["blocks"]["requests"], 1)
     if not any(map(is_remote, loader.mixture.sources)):
-        return f'Use shuffle="global" on a local disk; on a network disk, "blocks" makes {gain:.1f}x fewer reads.'
+        return f'Use shuffle="global" on a local disk; elsewhere "blocks" makes {gain:.1f}x fewer reads.'
     if gain < 1.5:
         return 'Use shuffle="global": these rows lie so far apart that "blocks" saves few requests.'
     return f'Use shuffle="blocks": the audio is remote, and it makes {gain:.1f}x fewer requests.'

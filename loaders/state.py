@@ -70,15 +70,15 @@ def parse(state: Mapping[str, Any]) -> Saved:
     try:
         newer = state["format"] > FORMAT or state["planner"] > PLANNER
         if not newer:
-            counts = [int(state[name]) for name in Place._fields[:-1]]
-            place = Place(*counts, runs=tuple(Run(*map(int, run)) for run in state["runs"]))  # type: ignore[misc]
+            counts = {name: int(state[name]) for name in Place._fields[:-1]}
+            place = Place(**counts, runs=tuple(Run(*map(int, run)) for run in state["runs"]))
             sources = {name: dict(facts) for name, facts in state["sources"].items()}
             return Saved(
                 dict(state["settings"]), dict(state["versions"]), sources, int(state["group"]), place
             )
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise UsageError(
-            f"This is not a loader's state ({type(error).__name__}: {error}). Pass what state_dict() returned."
+            f"This is not a loader's state ({type(error).__name__}: {error}). Pass a state_dict()."
         ) from None
     raise UsageError("This loader state was saved by a newer audiolake. Upgrade to resume from it.")
 
@@ -108,8 +108,8 @@ def check(saved: Saved, identity: Mapping[str, Any]) -> None:
     differences = _differences("", saved.settings, identity["settings"])
     sources = identity["sources"]
     if set(saved.sources) != set(sources):
-        before, now = (", ".join(filter(None, names)) or "one dataset" for names in (saved.sources, sources))
-        differences.append(f"the sources were {before}, and are {now}")
+        old, new = (", ".join(filter(None, names)) or "one dataset" for names in (saved.sources, sources))
+        differences.append(f"the sources were {old}, and are {new}")
     for name in sorted(set(saved.sources) & set(sources)):
         label, before, now = (
             f"the source {name!r}" if name else "the data",

@@ -1,4 +1,4 @@
-"""The two transforms that ship. Each draws only from the generator that it is given, so it resumes exactly."""
+"""The two transforms that ship. Each draws only from the generator it is given, so it resumes exactly."""
 
 import math
 from collections.abc import Sequence

@@ -68,7 +68,7 @@ class Reader(io.RawIOBase):
 def create(path: str) -> Iterator[BinaryIO]:
     """Gather the file in the temporary folder, so that any part of the upload can be sent again."""
     with tempfile.TemporaryFile(buffering=1 << 20) as file:
-        yield file
+        yield cast(BinaryIO, file)
         s3.put(path, file)
 
 

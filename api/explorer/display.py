@@ -77,7 +77,7 @@ class Description:
     def _top(self, name: str) -> list[tuple[str, int, float]]:
         """Return a table's first values, and the rest of them as one."""
         top, rest = self.by[name][:TOP_VALUES], self.by[name][TOP_VALUES:]
-        lines = [("null" if value is None else str(value), *figures) for value, *figures in top.iter_rows()]
+        lines = [("null" if value is None else str(value), n, hours) for value, n, hours in top.iter_rows()]
         if len(rest):
             lines.append((f"({len(rest):,} more)", rest["rows"].sum(), rest["hours"].sum()))
         return lines
@@ -86,7 +86,7 @@ class Description:
         lines = [f"{count(self.rows, 'row')}, {format_seconds(self.seconds)}"]
         if self.rows:
             lines += ["", "duration (s)  " + "  ".join(f"{k} {v:.2f}" for k, v in self.durations.items())]
-            tops = {name: [(repr(v)[1:-1], *figures) for v, *figures in self._top(name)] for name in self.by}
+            tops = {name: [(repr(v)[1:-1], n, hours) for v, n, hours in self._top(name)] for name in self.by}
             width = max(len("sample_rate"), *(2 + len(line[0]) for top in tops.values() for line in top))
             for name, top in tops.items():
                 lines += ["", f"{name:{width}}  {'rows':>11}  {'hours':>11}"]

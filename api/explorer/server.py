@@ -110,7 +110,8 @@ def _place() -> Place:
 
 
 def _clip() -> tuple[Any, ...]:
-    channel = _argument("channel", lambda text: text if text == "mono" else _count(text), "mono")
+    is_mono = _argument("channel", str, "mono") == "mono"
+    channel = "mono" if is_mono else _argument("channel", _count, 0)
     column, start = _argument("column", str, "audio"), _argument("start", float, 0.0)
     return _place().version, _argument("id", str, ""), column, channel, start
 

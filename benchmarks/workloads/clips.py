@@ -28,7 +28,7 @@ def speech(folder: Path) -> np.ndarray:
 
 
 def signature(samples: Any, length: int) -> int:
-    """Sum a few of a clip's samples as 16-bit integers: cheap, yet wrong for another clip or a shifted one."""
+    """Sum a few of a clip's samples as 16-bit integers: cheap, yet wrong for another or a shifted clip."""
     return round(float(np.abs(np.asarray(samples[length // 2 : length // 2 + 64])).sum(dtype=float)) * 32768)
 
 

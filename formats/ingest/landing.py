@@ -35,7 +35,7 @@ def partition_columns(base: Snapshot | None, asked: Sequence[str]) -> tuple[str,
         return tuple(asked)
     if asked and tuple(asked) != base.partition_by:
         raise UsageError(
-            f"{base.root} is partitioned by {', '.join(base.partition_by) or 'nothing'}, which was fixed when "
+            f"{base.root} is partitioned by {', '.join(base.partition_by) or 'nothing'}, as fixed when "
             "it was made. Leave out --partition-by, or ingest into a new store."
         )
     return base.partition_by

@@ -63,8 +63,10 @@ class Ledger:
             "CREATE OR REPLACE TABLE suspects AS SELECT hash(id) AS h FROM ids GROUP BY 1 HAVING count(*) > 1"
         )
         self._run(
-            f"""INSERT INTO dropped SELECT row, id, {"max" if keep_last else "min"}(row) OVER (PARTITION BY id) AS kept
-            FROM (FROM ids WHERE hash(id) IN (FROM suspects)) ANTI JOIN dropped USING (row) QUALIFY row != kept"""
+            f"""INSERT INTO dropped SELECT row, id,
+            {"max" if keep_last else "min"}(row) OVER (PARTITION BY id) AS kept
+            FROM (FROM ids WHERE hash(id) IN (FROM suspects)) ANTI JOIN dropped USING (row)
+            QUALIFY row != kept"""
         )
 
     def repeats(self) -> Iterator[tuple[int, str, int]]:
@@ -116,7 +118,8 @@ class Ledger:
     def join(self) -> None:
         self._run(
             """CREATE OR REPLACE TABLE joined AS SELECT u.row, u."column", m.* EXCLUDE file
-            FROM uses u JOIN files f USING (path, "offset", size) JOIN measured m USING (file) ORDER BY u.row"""
+            FROM uses u JOIN files f USING (path, "offset", size) JOIN measured m USING (file)
+            ORDER BY u.row"""
         )
 
     def between(self, low: int, high: int) -> tuple[np.ndarray, pa.Table]:

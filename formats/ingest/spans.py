@@ -63,7 +63,8 @@ def resolve(
         (
             is_whole & (abs(end - length) > _SLACK),
             lambda i: (
-                f"the row declares {end[i]:.2f} s, but {name[i]} lasts {length[i]:.2f} s. Correct the duration"
+                f"the row declares {end[i]:.2f} s, but {name[i]} lasts {length[i]:.2f} s. "
+                "Correct the duration"
                 f"{' (with an offset of 0 it means a segment)' if end[i] < length[i] else ''}{_TRUST}"
             ),
         ),

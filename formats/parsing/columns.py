@@ -152,7 +152,8 @@ def _path_column(rows: Rows, names: Sequence[str]) -> str:
             f"several columns could be the audio ({', '.join(found)})" if found else "no column names audio"
         )
         raise UsageError(
-            f"{rows.origin}: {cause}. Choose with --map audio=COLUMN, from: {', '.join(rows.table.column_names)}."
+            f"{rows.origin}: {cause}. Choose with --map audio=COLUMN, "
+            f"from: {', '.join(rows.table.column_names)}."
         )
     return found[0]
 

@@ -73,5 +73,5 @@ def encode_samples(array: Any, rate: Any, column: str) -> bytes:
         return encode_exactly(np.ascontiguousarray(samples, np.float32), int(rate))
     except (ValueError, TypeError) as error:
         raise DataError(
-            f"A value of {column!r} is not audio ({error}). Give an `array` of floats and its `sampling_rate`."
+            f"A value of {column!r} is not audio ({error}). Give a float `array` and its `sampling_rate`."
         ) from None

@@ -195,7 +195,7 @@ def _parse_lines(block: Block, numbers: np.ndarray) -> Rows:
 
 
 def load_object(line: bytes) -> dict[str, Any]:
-    """Parse one object, with NaN and huge integers as Python writes them. ValueError gives cause and remedy."""
+    """Parse one object, with NaN and huge integers as Python writes them. ValueError says why not."""
     value = None
     if not re.search(rb"\d{19}", line):  # orjson would round these
         with suppress(orjson.JSONDecodeError):

@@ -120,7 +120,7 @@ def blocks(path: str, encoding: str | None = None, size: int = BLOCK_BYTES) -> I
 
 def line_too_long(path: str, line: int) -> DataError:
     return DataError(
-        f"{path}:{line}: the line is over the limit of {MAX_LINE_BYTES >> 20} MiB. Put each row on its own line."
+        f"{path}:{line}: the line is over the limit of {MAX_LINE_BYTES >> 20} MiB. Give each row a line."
     )
 
 

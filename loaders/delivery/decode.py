@@ -118,7 +118,8 @@ class Decoding:
     def _example(self, job: Job, example: Example, index: int) -> Example:
         form, source, ticket = self.form, int(job.sources[index]), job.tickets[index : index + 1]
         audios = {name: example[name] for name in form.rates if example[name] is not None}
-        cutting, opened, audio = bool(form.crop or form.longest), {}, {}
+        cutting, opened = bool(form.crop or form.longest), {}
+        audio: dict[str, Any] = {}
         try:
             for name, audio in audios.items():
                 opened[name] = self._open(job, source, name, audio, cropped=cutting and name in form.cropped)

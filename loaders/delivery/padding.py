@@ -28,7 +28,7 @@ def arrays_of(column: pa.Array) -> list[np.ndarray]:
         inner = arrays_of(column.flatten())
         dtype = _dtype(column.type)
         ends = np.cumsum(column.value_lengths().fill_null(0)).tolist()
-        empty = np.zeros((0,) * _depth(column.type), dtype)
+        empty: np.ndarray = np.zeros((0,) * _depth(column.type), dtype)
         return [pad(inner[a:b])[0] if b > a else empty for a, b in zip([0, *ends], ends, strict=False)]
     values = column.flatten()
     values = values.fill_null(0) if pa.types.is_integer(values.type) else values
@@ -45,7 +45,7 @@ def _dtype(kind: pa.DataType) -> type:
 
 
 def pad(arrays: Sequence[np.ndarray], width: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Stack arrays, padding every axis with zeros and the last to at least `width`. Give that axis' lengths."""
+    """Stack arrays, padding every axis with zeros and the last to at least `width`. Give its lengths."""
     axes = max((array.ndim for array in arrays), default=1)
     arrays = [array.reshape((1,) * (axes - array.ndim) + array.shape) for array in arrays]
     shape = [max((array.shape[axis] for array in arrays), default=0) for axis in range(axes)]

@@ -91,7 +91,7 @@ class Mixture:
             if policy == "fail":
                 raise DataError(f'{found} Raise the budget, or pass too_long="keep", "crop" or "drop".')
             fate = {
-                "keep": 'Each gets a batch of its own, over the budget; too_long="crop" or "drop" prevents that.',
+                "keep": 'Each is a batch alone, over budget; too_long="crop" or "drop" prevents that.',
                 "crop": "They are cropped.",
                 "drop": "They are left out.",
             }

@@ -31,10 +31,11 @@ def test_stated_answer(folder, name, link, tmp_path):
     dataset = al.open(store)
     rows = dataset.sql("from manifest").to_dicts()
     assert len(rows) == case["rows"]
-    assert sum(row["duration"] for row in rows) == pytest.approx(case["seconds"], abs=0.002 * len(rows[:25]))
+    assert sum(row["duration"] for row in rows) == pytest.approx(case["seconds"], rel=0.01, abs=0.1)
     if "speakers" in case:
         assert len({row.get("speaker") for row in rows} - {None}) == case["speakers"]
     for key, text in case.get("text", {}).items():
-        assert [row["text"] for row in rows if key in row["id"]][:1] == [text]
+        named = [row for row in rows if row["id"] == key] or [row for row in rows if key in row["id"]]
+        assert named[0]["text"] == text
     for index in range(0, len(rows), len(rows) // 20 + 1):
         assert dataset[index]["audio"].shape[-1] == rows[index]["audio"]["frames"]

@@ -113,7 +113,7 @@ class _Recordings:
 
 
 def _indices(wanted: pa.Array, held: pa.Array) -> pa.Array:
-    """Turn Lhotse's channel ids into places in the file, which may hold, say, only channel 3. -1 if absent."""
+    """Turn Lhotse's channel ids into places in the file, which may hold only channel 3. -1 if absent."""
     if wanted.null_count == len(wanted) or not len(held.flatten()):
         return wanted
 

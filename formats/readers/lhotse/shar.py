@@ -58,7 +58,7 @@ def chunks(paths: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
 
 def _records(path: str, options: ReadOptions) -> list[dict[str, Any]]:
     """Read every line. They pair by position, so a broken one cannot be skipped."""
-    found = []
+    found: list[dict[str, Any]] = []
     for block in jsonl.blocks(path, options.encoding):
         records, rejects = jsonl.records(block)
         for reject in rejects:
