@@ -99,7 +99,9 @@ class _Translator:
         if not isinstance(entries, list) or not entries or not all(isinstance(e, Mapping) for e in entries):
             raise UsageError(f"{origin}: input_cfg should be a list of sources, each with a `type`.")
         if level > MAX_DEPTH:
-            raise UsageError(f"{origin}: groups are nested over {MAX_DEPTH} deep. Does a file include itself?")
+            raise UsageError(
+                f"{origin}: groups are nested over {MAX_DEPTH} deep. Does a file include itself?"
+            )
         weighted = ["weight" in entry for entry in entries]
         if any(weighted) != all(weighted):
             raise UsageError(f"{origin}: some sources have a weight and some have none. Give all or none.")
@@ -108,7 +110,11 @@ class _Translator:
         for index, entry in enumerate(entries):
             kind = entry.get("type")
             check_choice(f"type in {origin}:", kind, [*_TYPES, "group"])
-            found = self.group(entry.get("input_cfg"), origin, level + 1) if kind == "group" else self._store(entry, origin)
+            found = (
+                self.group(entry.get("input_cfg"), origin, level + 1)
+                if kind == "group"
+                else self._store(entry, origin)
+            )
             if all(weighted):
                 weight = _number(entry, "weight")
                 found["weight"] = weight**power if weight > 0 else weight
@@ -148,5 +154,9 @@ def _beside(name: str, origin: str) -> str:
     """NeMo reads relative paths from the working directory; failing that, take the config's folder."""
     here = storage.absolute(name)
     folder = posixpath.dirname(here)
-    is_there = storage.stat(here) or storage.is_folder(here) or (".." in name and "/" in name and storage.is_folder(folder))
+    is_there = (
+        storage.stat(here)
+        or storage.is_folder(here)
+        or (".." in name and "/" in name and storage.is_folder(folder))
+    )
     return here if is_there else storage.absolute(storage.join(posixpath.dirname(origin), name))

@@ -27,7 +27,12 @@ def noises(tmp_path_factory):
         samples[f"c{i}"] = write_audio(folder / name, 0.2 + i / 40, seed=i)
         soundfile.write(folder / f"t{i}.wav", -samples[f"c{i}"], 8000, subtype="FLOAT")
         records.append(
-            {"id": f"c{i}", "audio_filepath": name, "target_audio_filepath": f"t{i}.wav", "codes": list(range(i + 1))}
+            {
+                "id": f"c{i}",
+                "audio_filepath": name,
+                "target_audio_filepath": f"t{i}.wav",
+                "codes": list(range(i + 1)),
+            }
         )
     manifest = write_jsonl(folder / "rows.jsonl", records)
     return al.ingest(manifest, folder / "store", shard_size="100KB", jobs=1), samples

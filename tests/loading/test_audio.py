@@ -24,7 +24,9 @@ def clips(batch, column="audio"):
 @pytest.mark.parametrize(("corpus", "folder"), [("librispeech", "librispeech/test-other"), ("fsdd", "fsdd")])
 @pytest.mark.parametrize("settings", [{}, {"num_workers": 2}, {"num_workers": 2, "shuffle": "blocks"}])
 def test_every_sample_of_real_corpora(corpus, folder, settings, request):
-    files = {path.stem: path for path in shared(f"data/{folder}").rglob("*.*") if path.suffix in (".wav", ".flac")}
+    files = {
+        path.stem: path for path in shared(f"data/{folder}").rglob("*.*") if path.suffix in (".wav", ".flac")
+    }
     for batch in al.Loader(request.getfixturevalue(corpus), max_duration=60, **settings):
         for id, audio in clips(batch):
             samples, rate = soundfile.read(files.pop(id), dtype="float32")
@@ -123,7 +125,11 @@ def test_bad_audio_is_named_or_skipped_with_no_step_lost(noises, tmp_path, shuff
     loader = al.Loader(data, on_error="skip", **settings)
     batches = list(loader)
     assert len(batches) == 20
-    assert 40 - sum(len(b["id"]) for b in batches) == loader.skipped == len(data.filter(f"audio.path = '{shard}'"))
+    assert (
+        40 - sum(len(b["id"]) for b in batches)
+        == loader.skipped
+        == len(data.filter(f"audio.path = '{shard}'"))
+    )
 
 
 def test_a_dead_worker_raises(noises):
@@ -136,7 +142,9 @@ def test_an_existing_lhotse_dataset_gets_cuts(librispeech):
 
     collate = al.LhotseBatches(K2SpeechRecognitionDataset(input_strategy=AudioSamples(), return_cuts=True))
     batch = next(iter(al.Loader(librispeech, 40, collate=collate)))
-    for inputs, cut, text in zip(batch["inputs"], batch["supervisions"]["cut"], batch["supervisions"]["text"], strict=True):
+    for inputs, cut, text in zip(
+        batch["inputs"], batch["supervisions"]["cut"], batch["supervisions"]["text"], strict=True
+    ):
         row = librispeech.get(cut.id)
         assert text == row["text"]
         np.testing.assert_array_equal(inputs[: len(row["audio"])], row["audio"])

@@ -34,7 +34,9 @@ def test_padding_fill_mates_and_speakers(large, record_property):
     assert padding <= 0.015
     assert padded.mean() >= 0.95 * 600
     assert mates < 0.05
-    shuffled = np.split(np.random.default_rng(1).permutation(200_000), np.cumsum([len(r) for r, _ in first])[:-1])
+    shuffled = np.split(
+        np.random.default_rng(1).permutation(200_000), np.cumsum([len(r) for r, _ in first])[:-1]
+    )
     speakers = sum(len(set(rows // 100)) for rows, _ in first)
     assert speakers == pytest.approx(sum(len(set(rows // 100)) for rows in shuffled), rel=0.01)
     assert al.plan(loader, world_size=8)["imbalance"] < 0.02
@@ -42,18 +44,28 @@ def test_padding_fill_mates_and_speakers(large, record_property):
 
 @pytest.mark.parametrize("by", ["hours", "examples"])
 def test_shares_match_weights_for_tiny_sources_and_weights(large, by):
-    sources = {"ten": large.filter("n < 10"), "rare": large.filter("n between 10 and 19"), "rest": large.filter("n >= 20")}
+    sources = {
+        "ten": large.filter("n < 10"),
+        "rare": large.filter("n between 10 and 19"),
+        "rest": large.filter("n >= 20"),
+    }
     weights = {"ten": 0.01, "rare": 0.0001, "rest": 0.9899}
-    loader = al.Loader(al.Blend(sources, weights, by), batch_size=2000, infinite=True, columns=["duration", "source"])
+    loader = al.Loader(
+        al.Blend(sources, weights, by), batch_size=2000, infinite=True, columns=["duration", "source"]
+    )
     drawn = Counter()
     for batch in itertools.islice(loader, 2000):
         names, amounts = np.asarray(batch["source"]), np.asarray(batch["duration"]) ** (by == "hours")
         drawn.update({name: amounts[names == name].sum() for name in weights})
-    assert {name: amount / drawn.total() for name, amount in drawn.items()} == pytest.approx(weights, rel=0.01)
+    assert {name: amount / drawn.total() for name, amount in drawn.items()} == pytest.approx(
+        weights, rel=0.01
+    )
 
 
 def test_copies_of_an_oversampled_row_are_spread(large):
-    mix = al.Blend({"few": large.filter("n < 10"), "many": large.filter("n >= 10")}, [0.002, 0.998], "examples")
+    mix = al.Blend(
+        {"few": large.filter("n < 10"), "many": large.filter("n >= 10")}, [0.002, 0.998], "examples"
+    )
     for batch in al.Loader(mix, max_duration=600, columns=["id"]):
         assert max(Counter(batch["id"]).values()) <= 2
 
@@ -68,8 +80,12 @@ def test_columns_temperature_groups_tags_and_row_weights(lengths):
     assert shares(al.Blend(lengths, column="language", by="examples")) == {"a": 2 / 3, "b": 1 / 3}
     root = 2**0.5
     assert shares(al.Blend(lengths, column="language", by="examples", temperature=2)) == {
-        "a": root / (root + 1), "b": 1 / (root + 1)}
-    inner = al.Blend({"x": lengths, "y": lengths}, [1, 3], "examples", tags={"x": {"task": "x"}, "y": {"task": "y"}})
+        "a": root / (root + 1),
+        "b": 1 / (root + 1),
+    }
+    inner = al.Blend(
+        {"x": lengths, "y": lengths}, [1, 3], "examples", tags={"x": {"task": "x"}, "y": {"task": "y"}}
+    )
     outer = al.Blend({"in": inner, "z": lengths}, [4, 1], "examples", tags={"z": {"task": "z"}})
     assert shares(outer, "task") == {"x": 0.2, "y": 0.6, "z": 0.2}
     assert shares(al.Blend([lengths.filter("n < 3")], row_weights="n"), "n") == {1: 1 / 3, 2: 2 / 3}
@@ -86,7 +102,11 @@ def test_empty_sources_and_zero_weights_are_named(lengths):
 def test_two_dimensional_buckets(lengths):
     bins, sizes = [[8, 10], [8, 40], [30, 10], [30, 40]], [16, 8, 6, 3]
     loader = al.Loader(
-        lengths, bucket_duration_bins=bins, bucket_batch_size=sizes, tokens="length(text)", columns=["duration", "text"]
+        lengths,
+        bucket_duration_bins=bins,
+        bucket_batch_size=sizes,
+        tokens="length(text)",
+        columns=["duration", "text"],
     )
     total = 0
     for batch in loader:
@@ -137,7 +157,10 @@ def test_nemo_input_cfg_translates(tmp_path):
         "tarred_audio_filepaths": f"{tarred}/audio__OP_0..1_CL_.tar",
     }
     group = {"type": "group", "weight": 9, "tags": {"task": "ast"}, "input_cfg": [source]}
-    theirs = {"input_cfg": [source | {"weight": 1, "tags": {"task": "asr"}}, group], "reweight_temperature": 0.5}
+    theirs = {
+        "input_cfg": [source | {"weight": 1, "tags": {"task": "asr"}}, group],
+        "reweight_temperature": 0.5,
+    }
     theirs |= {"batch_duration": 30, "max_duration": 3, "sample_rate": 16000}
     (tmp_path / "nemo.yaml").write_text(json.dumps({"model": {"train_ds": theirs}}))
     assert cli("translate", tmp_path / "nemo.yaml", tmp_path / "ours.yaml", "--jobs", 1).status == 0

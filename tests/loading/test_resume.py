@@ -41,15 +41,23 @@ budgets = st.one_of(
 
 
 @given(
-    rows=st.integers(30, 600), blend=st.booleans(), budget=budgets, window=st.sampled_from([None, 37, 200]),
-    shuffle=st.sampled_from(["global", "blocks", False]), seed=st.integers(0, 99),
+    rows=st.integers(30, 600),
+    blend=st.booleans(),
+    budget=budgets,
+    window=st.sampled_from([None, 37, 200]),
+    shuffle=st.sampled_from(["global", "blocks", False]),
+    seed=st.integers(0, 99),
     legs=st.lists(st.tuples(st.integers(1, 5), st.integers(0, 2), st.floats(0, 1)), min_size=2, max_size=3),
 )
-def test_resuming_elsewhere_repeats_and_loses_nothing(lengths, rows, blend, budget, window, shuffle, seed, legs):
+def test_resuming_elsewhere_repeats_and_loses_nothing(
+    lengths, rows, blend, budget, window, shuffle, seed, legs
+):
     data = lengths.filter(f"n < {rows}")
     if blend:
         data = al.Blend({"a": data.filter("n % 5 = 0"), "b": data.filter("n % 5 > 0")}, [3, 2], by="examples")
-    settings = budget | {"shuffle": shuffle, "seed": seed} | ({} if shuffle == "blocks" else {"window": window})
+    settings = (
+        budget | {"shuffle": shuffle, "seed": seed} | ({} if shuffle == "blocks" else {"window": window})
+    )
     whole = seen(run(data, 1, **settings)[0])
     if not blend:
         assert whole == Counter(f"u{i}" for i in range(rows))
@@ -81,7 +89,9 @@ def test_the_same_ranks_resume_and_seek_to_the_same_batches(lengths, shuffle, in
 def test_rows_left_over_lead_the_next_epoch_and_len_is_exact(lengths, ranks, size, rows):
     counts = Counter()
     for rank in range(ranks):
-        loader = al.Loader(lengths.filter(f"n < {rows}"), batch_size=size, columns=["id"], rank=rank, world_size=ranks)
+        loader = al.Loader(
+            lengths.filter(f"n < {rows}"), batch_size=size, columns=["id"], rank=rank, world_size=ranks
+        )
         for _ in range(3):
             promised, batches = len(loader), [batch["id"] for batch in loader]
             assert promised == len(batches)
