@@ -19,6 +19,6 @@ class Dataset(Curating, Upkeep, Exporting, Exploring):
     ingested: "Ingested | None" = None  # set on what `ingest` returns
 
 
-def open(store: storage.PathLike, version: int | None = None) -> Dataset:
-    """Open the latest version of a store, or an earlier one. Later commits do not change what it holds."""
-    return Dataset(Selection(log.load(storage.absolute(store), version)))
+def open(store: storage.PathLike, version: int | str | None = None) -> Dataset:
+    """Open the latest version of a store, or one by number or tag. Others' commits do not change it."""
+    return Dataset(Selection(log.load_whole(storage.absolute(store), version)))

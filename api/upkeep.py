@@ -1,7 +1,85 @@
-"""The Dataset methods for versions and upkeep."""
+"""The Dataset methods that look after versions and files."""
 
-from audiolake.view import View
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from audiolake.changing import Changing
+from audiolake.sql.changes.draft import transact
+from audiolake.sql.selection import Selection
+from audiolake.sql.upkeep import compact, relink, vacuum, verify, versions
+from audiolake.store import log, storage, tags
+from audiolake.store.errors import UsageError
+from audiolake.store.pool import Pool
+from audiolake.store.shards import SHARD_BYTES
+from audiolake.store.storage import PathLike
+from audiolake.store.units import parse_size, parse_time
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
-class Upkeep(View):
-    pass
+class Upkeep(Changing):
+    def history(self) -> list[dict[str, Any]]:
+        """Return every version's number, time, operation, tags and details, oldest first."""
+        named = tags.read(self.path)
+        return [
+            commit
+            | {"time": datetime.fromtimestamp(commit["time"] / 1000, UTC).isoformat(timespec="seconds")}
+            | {"tags": [name for name, version in named.items() if version == commit["version"]]}
+            for commit in log.history(self.path)
+        ]
+
+    def tag(self, name: str, version: int | str | None = None, *, move: bool = False, delete: bool = False) -> Self:
+        """Name this version, or another, which `vacuum` then keeps. `delete` removes the name."""
+        self._whole("tag")
+        if delete:
+            tags.remove(self.path, name)
+        else:
+            versions.tag(self.path, name, self.version if version is None else tags.resolve(self.path, version), move=move)
+        return self
+
+    def restore(self, version: int | str) -> Self:
+        """Make a new version that holds what an earlier one held."""
+        self._whole("restore")
+        number = tags.resolve(self.path, version)
+        head = Selection(log.load(self.path))
+        return self._arrive(*transact(head, "restore", partial(versions.restore, number), needs=number))
+
+    def diff(self, old: int | str, new: int | str | None = None) -> "pl.DataFrame":
+        """List `id`, `change` (added, removed or changed) and `columns` from version `old` to `new` or this."""
+        snapshot = self._whole("diff").snapshot
+        return versions.diff(log.load_whole(self.path, old), snapshot if new is None else log.load_whole(self.path, new))
+
+    def compact(
+        self,
+        *,
+        min_dead: float = 0,
+        shuffle: bool = False,
+        seed: int = 0,
+        shard_size: int | str = SHARD_BYTES,
+        jobs: int | None = None,
+        engine: str = "local",
+    ) -> Self:
+        """Merge small Parquet files, and repack shards in which over the share `min_dead` is unused.
+
+        With `shuffle` every shard is repacked, in random order. The old files stay until `vacuum`.
+        """
+        if not 0 <= min_dead < 1:
+            raise UsageError(f"--min-dead is a share from 0 to below 1, not {min_dead}.")
+        options = min_dead, seed if shuffle else None, max(parse_size(shard_size), 1), Pool(jobs, engine)
+        return self._arrive(*compact.compact(self._whole("compact"), *options))
+
+    def vacuum(self, keep: str | int = "7d", *, dry_run: bool = False) -> vacuum.Vacuumed:
+        """Remove what only versions replaced over `keep` ago need, unless they are tagged or in use."""
+        self._whole("vacuum")
+        return vacuum.vacuum(self.path, parse_time(keep), dry_run=dry_run)
+
+    def verify(self, *, deep: bool = False, jobs: int | None = None, engine: str = "local") -> verify.Verified:
+        """Check the table, the ids and every audio byte; with `deep`, decode too. See `ok` and `problems`."""
+        return verify.verify(self.selection, deep, Pool(jobs, engine))
+
+    def relink(self, old: PathLike, new: PathLike) -> Self:
+        """Follow linked audio from the folder or file `old` to `new`."""
+        change = partial(relink.relink, storage.absolute(old), storage.absolute(new))
+        return self._change("relink", change, self._whole("relink"))

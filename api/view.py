@@ -1,12 +1,15 @@
 """The reading half of a Dataset: filters, questions and rows."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Mapping, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from audiolake.loaders.examples import Examples
 from audiolake.sql import lookup
 from audiolake.sql import query as questions
+from audiolake.sql import sampling
 from audiolake.sql.selection import Predicate, Selection
+from audiolake.store import log, storage
 from audiolake.store.clips import Channels
 
 if TYPE_CHECKING:
@@ -45,12 +48,25 @@ class View:
         return type(self)(self.selection.filter(predicate))
 
     def sql(self, query: str, **tables: Any) -> "pl.DataFrame":
-        """Run DuckDB SQL in which these rows are `manifest`. Keywords name other datasets or dataframes.
+        """Run DuckDB SQL in which these rows are `manifest`. Keywords name datasets, dataframes or files.
 
         >>> ds.sql("select speaker, sum(duration) from manifest group by 1")
         """
         with questions.relation(self.selection, query, selections(tables)) as relation:
             return relation.pl()
+
+    def query(self, query: str, **tables: Any) -> Self:
+        """Return a query's rows as a read-only dataset. It must keep `id`, `duration` and `audio`.
+
+        >>> ds.query("select m.*, s.wer from manifest m join scores s using (id)", scores="scores.csv")
+        """
+        from audiolake.sql.derived import derive
+
+        return type(self)(derive(self.selection, query, selections(tables)))
+
+    def sample(self, hours: float, *, cap: float | None = None, by: str = "speaker", seed: int = 0) -> Self:
+        """Return random rows that last up to `hours`, with at most `cap` hours for each value of `by`."""
+        return type(self)(sampling.sample(self.selection, hours, cap, by, seed))
 
     def to_polars(self) -> "pl.LazyFrame":
         return self.selection.lazy()
@@ -101,6 +117,19 @@ class View:
         return self._examples
 
 
-def selections(tables: dict[str, Any]) -> dict[str, Any]:
-    """Swap each Dataset among a query's tables for the selection that the SQL room understands."""
-    return {name: table.selection if isinstance(table, View) else table for name, table in tables.items()}
+def selections(tables: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: table_for_sql(table) for name, table in tables.items()}
+
+
+def table_for_sql(table: Any, key: str = "id", encoding: str | None = None) -> Any:
+    """Turn a Dataset, or the path of a store or of a file, into what the SQL room understands."""
+    if isinstance(table, str | os.PathLike):
+        from audiolake.formats import sidetable
+
+        path = storage.absolute(table)
+        return Selection(log.load(path)) if storage.is_folder(path) else sidetable.read(path, key, encoding)
+    if isinstance(table, list | dict):
+        import polars as pl
+
+        return pl.DataFrame(table, infer_schema_length=None)
+    return table.selection if isinstance(table, View) else table

@@ -60,10 +60,6 @@ def mixed_rates(column: str, rates: Sequence[int]) -> UsageError:
     )
 
 
-def rate_key(column: str) -> str:
-    return "sample_rate" if column == "audio" else f"{column}_sample_rate"
-
-
 class Examples:
     """Holds plain data only, so it can be forked or pickled into workers."""
 
@@ -94,21 +90,6 @@ class Examples:
         return self.at(index % len(self) if positions is None else int(positions[index]))
 
     def at(self, position: int) -> dict[str, Any]:
-        root = self.selection.snapshot.root
         row = self._rows.row(position, self.columns)
-        for column in self.audio_columns:
-            if (audio := row[column]) is None:
-                continue
-            try:
-                clip = Clip(root, audio)
-                samples = clips.mix(clip.read(), self._layout(clip))
-            except AudioError as error:
-                raise clips.row_error(root, row["id"], audio, error) from None
-            row[rate_key(column)] = rate = self.sample_rate or clip.rate
-            row[column] = np.ascontiguousarray(resample(samples, clip.rate, rate).T)
-        return row
-
-    def _layout(self, clip: Clip) -> Channels:
-        if self.channels is not None:
-            return self.channels
-        return "mono" if clip.channels == 1 else "all"
+        root = self.selection.snapshot.root
+        return clips.decode_row(root, row, self.audio_columns, self.sample_rate, self.channels)

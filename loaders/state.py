@@ -97,7 +97,7 @@ def rebaser(saved: Saved | None) -> Callable[[Selection], Selection]:
                 "Resuming on version %s of %s, which the run was using, not on version %s.",
                 *(versions[0], snapshot.root, snapshot.version),
             )
-            moved[id(selection)] = selection.on(log.load(snapshot.root, versions[0]))
+            moved[id(selection)] = selection.on(log.load_whole(snapshot.root, versions[0]))
         return moved[id(selection)]
 
     return rebase

@@ -6,10 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 from audiolake.sql import engine
 from audiolake.sql.selection import Selection
+from audiolake.store.errors import UsageError
 from audiolake.store.schema import describe
 
 if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Connection
     from duckdb import DuckDBPyRelation as Relation
+
+
+def attach(connection: "Connection", tables: Mapping[str, Any]) -> None:
+    """Make selections and dataframes visible under their names."""
+    for name, table in tables.items():
+        if name.lower() == "manifest":
+            raise UsageError("`manifest` is the store's own table. Give the other table another name.")
+        if isinstance(table, Selection):
+            table.attach(connection, name)
+        else:
+            connection.register(name, table)
 
 
 @contextmanager
@@ -20,11 +33,7 @@ def relation(
     import duckdb
 
     with selection.connect(query) as connection:
-        for name, table in (tables or {}).items():
-            if isinstance(table, Selection):
-                table.attach(connection, name)
-            else:
-                connection.register(name, table)
+        attach(connection, tables or {})
         statements = connection.extract_statements(query)
         reading = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
         if not statements or statements[-1].type not in reading:

@@ -1,12 +1,13 @@
 """From a row's audio value to its samples, checking the bytes on the way."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from audiolake.store import shards, storage
 from audiolake.store.audio.decode import Decoder
+from audiolake.store.audio.encode import resample
 from audiolake.store.blob import BLOCK, LARGE, Blob, FileBlob, checksum_error, read_exactly
 from audiolake.store.errors import AudioError, DataError, UsageError
 from audiolake.store.units import END_TOLERANCE, to_frames
@@ -108,6 +109,28 @@ def mix(samples: np.ndarray, channels: Channels) -> np.ndarray:
     if channels >= samples.shape[1]:
         raise AudioError(f"channel {channels} was asked for, and it has only {samples.shape[1]}")
     return samples[:, channels]
+
+
+def rate_key(column: str) -> str:
+    return "sample_rate" if column == "audio" else f"{column}_sample_rate"
+
+
+def decode_row(
+    root: str, row: dict[str, Any], columns: Sequence[str], sample_rate: int | None, channels: Channels | None
+) -> dict[str, Any]:
+    """Replace a row's audio values by samples: (frames,), or (channels, frames). None keeps its channels."""
+    for column in columns:
+        if (audio := row[column]) is None:
+            continue
+        try:
+            clip = Clip(root, audio)
+            kept = "mono" if clip.channels == 1 else "all"
+            samples = mix(clip.read(), kept if channels is None else channels)
+        except AudioError as error:
+            raise row_error(root, row["id"], audio, error) from None
+        row[rate_key(column)] = rate = sample_rate or clip.rate
+        row[column] = np.ascontiguousarray(resample(samples, clip.rate, rate).T)
+    return row
 
 
 def row_error(root: str, id: str, audio: Audio, cause: Exception, remedy: str = "") -> DataError:

@@ -6,6 +6,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +16,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from audiolake.store import aws, storage
+from audiolake.store import aws, storage, tags
 from audiolake.store.errors import AudiolakeError, ConflictError, DataError, UsageError
 from audiolake.store.schema import fields_of, settle
 from audiolake.store.snapshot import TABLE_FOLDER, Part, Snapshot
@@ -42,9 +43,9 @@ def check_path(root: str) -> None:
         raise UsageError(f"{root}: the path of a store on S3 cannot have {found[0]!r} in it. Choose another.")
 
 
-def load(root: str, version: int | None = None) -> Snapshot:
-    """Read the latest version of the store at `root`, or the one given."""
-    table = _open(root, version)
+def load(root: str, version: int | str | None = None) -> Snapshot:
+    """Read the latest version of the store at `root`, or the one with this number or tag."""
+    table = _open(root, None if version is None or not exists(root) else tags.resolve(root, version))
 
     def read() -> Snapshot:
         metadata = table.metadata()
@@ -54,6 +55,19 @@ def load(root: str, version: int | None = None) -> Snapshot:
         return Snapshot(root, table.version(), str(metadata.id), schema, partition_by, parts)
 
     return _guarded(root, read)
+
+
+def load_whole(root: str, version: int | str | None) -> Snapshot:
+    """Like `load`, for a version that a user named: it is pinned, and `vacuum` must have left it."""
+    snapshot = load(root, version)
+    if version is None:
+        return snapshot
+    for part in set(snapshot.parts) - set(load(root).parts):
+        if storage.stat(snapshot.locate(part)) is None:
+            raise DataError(
+                f"{root}: version {snapshot.version} was removed by vacuum. Open a later one; a tag keeps one."
+            )
+    return replace(snapshot, pinned=True)
 
 
 def create(root: str, schema: pa.Schema, partition_by: Sequence[str]) -> Snapshot:

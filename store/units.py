@@ -22,6 +22,14 @@ def parse_size(size: str | int) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
+def parse_time(time: str | float) -> float:
+    """Return the seconds in "10h", "30m", "7d", "45s" or a bare 0."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(s|m|min|h|d)|0", str(time).strip().lower())
+    if not match:
+        raise UsageError(f"{time!r} is not a length of time. Write it like 45s, 30m, 10h or 7d.")
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2][0]] if match[1] else 0.0
+
+
 def format_seconds(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"

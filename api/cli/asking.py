@@ -7,10 +7,11 @@ import typer
 from typer import Argument, Option
 
 from audiolake.cli import output
-from audiolake.cli.options import Store, Version, Where, selected
+from audiolake.cli.options import Store, Tables, Version, Where, pairs, selected
 from audiolake.sql.query import relation
 from audiolake.store.errors import check_choice
 from audiolake.store.units import format_seconds
+from audiolake.view import selections
 
 app = typer.Typer()
 
@@ -44,6 +45,7 @@ def sql(
     store: Store,
     query: Annotated[str, Argument(metavar="QUERY", help="DuckDB SQL. The table is `manifest`.")],
     format: Annotated[str, Option(metavar="table|csv|jsonl", help="How to print the result.")] = "table",
+    table: Tables = None,
     version: Version = None,
 ) -> None:
     """Answer a SQL query, without reading any audio.
@@ -51,7 +53,8 @@ def sql(
     Example: audiolake sql corpus "select speaker, sum(duration) from manifest group by 1"
     """
     check_choice("--format", format, output.PRINTERS)
-    with relation(selected(store, version).selection, query) as result:
+    tables = selections(pairs(table, "--table NAME=PATH"))
+    with relation(selected(store, version).selection, query, tables) as result:
         output.PRINTERS[format](result)
 
 

@@ -1,5 +1,179 @@
 """Commands that change rows and columns."""
 
+from typing import Annotated
+
 import typer
+from typer import Argument, Option
+
+import audiolake as al
+from audiolake.cli import output
+from audiolake.cli.options import Engine, Jobs, Store, Tables, Version, Where, names, pairs, selected
+from audiolake.store.units import format_seconds
 
 app = typer.Typer()
+SplitColumn = Annotated[str, Option(metavar="COL", help="The column of split names.")]
+
+
+def report(did: str, dataset: al.Dataset) -> None:
+    rows = dataset.selection.snapshot.rows
+    typer.echo(f"{did.format_map(dataset.changed)}. The store has {rows:,} rows at version {dataset.version}.")
+
+
+@app.command()
+def update(
+    store: Store,
+    values: Annotated[list[str], Argument(metavar="COL=SQL...", help="Each column and its new value.")],
+    where: Where = None,
+    table: Tables = None,
+) -> None:
+    """Set or add columns by SQL expression.
+
+    Example: audiolake update corpus "text=lower(text)" --where "language = 'en'"
+    """
+    tables = pairs(table, "--table NAME=PATH")
+    report("Updated {rows:,} rows", al.open(store).update(pairs(values, "COL=SQL"), where=where, tables=tables))
+
+
+@app.command()
+def delete(
+    store: Store,
+    condition: Annotated[str | None, Argument(metavar="[SQL]", help="The same as --where.")] = None,
+    where: Where = None,
+) -> None:
+    """Remove rows. Their audio stays on disk until compact and vacuum.
+
+    Example: audiolake delete corpus --where "wer > 0.5"
+    """
+    report("Deleted {rows:,} rows", selected(store, None, where).delete(condition))
+
+
+@app.command()
+def rename(store: Store, columns: Annotated[list[str], Argument(metavar="OLD=NEW...")]) -> None:
+    """Rename columns.
+
+    Example: audiolake rename corpus chapter=session
+    """
+    report("Renamed", al.open(store).rename(pairs(columns, "OLD=NEW")))
+
+
+@app.command()
+def drop(store: Store, columns: Annotated[list[str], Argument(metavar="COL...")]) -> None:
+    """Remove columns.
+
+    Example: audiolake drop corpus wer
+    """
+    report("Dropped", al.open(store).drop(*names(columns)))
+
+
+@app.command()
+def merge(
+    store: Store,
+    table: Annotated[str, Argument(metavar="FILE", help="CSV, TSV, JSONL or Parquet with a column of ids.")],
+    on: Annotated[str, Option(metavar="COL", help="The file's column of ids.")] = "id",
+    on_duplicate: Annotated[str, Option(metavar="fail|first|last", help="What a repeated id does.")] = "fail",
+    encoding: Annotated[str | None, Option(metavar="NAME", help="The text's encoding, such as cp1252.")] = None,
+) -> None:
+    """Bring in scores or new transcripts by id.
+
+    Example: audiolake merge corpus scores.csv
+    """
+    dataset = al.open(store).merge(table, on=on, on_duplicate=on_duplicate, encoding=encoding)
+    report("Merged into {rows:,} rows; {unmatched:,} ids matched no row, {repeated:,} were repeated", dataset)
+
+
+@app.command()
+def measure(
+    store: Store,
+    measures: Annotated[list[str] | None, Argument(metavar="[MEASURE...]", help="By default all.")] = None,
+    where: Where = None,
+    on_error: Annotated[str, Option(metavar="fail|skip", help="What unreadable audio does.")] = "fail",
+    jobs: Jobs = None,
+    engine: Engine = "local",
+) -> None:
+    """Compute loudness, peak, clipping, silence and audio_hash.
+
+    Example: audiolake measure corpus loudness silence
+    """
+    dataset = selected(store, None, where).measure(*names(measures), on_error=on_error, jobs=jobs, engine=engine)
+    report("Measured {rows:,} rows", dataset)
+
+
+@app.command()
+def dedupe(
+    store: Store,
+    by: Annotated[str, Option(metavar="COL", help="What makes rows the same.")] = "audio_hash",
+    where: Where = None,
+    jobs: Jobs = None,
+) -> None:
+    """Keep the first of the rows whose decoded audio is the same.
+
+    Example: audiolake dedupe corpus
+    """
+    report("Deleted {rows:,} repeats", selected(store, None, where).dedupe(by, jobs=jobs))
+
+
+@app.command()
+def cut(
+    store: Store,
+    window: Annotated[float | None, Option(metavar="SECONDS", help="Cut windows, not supervisions.")] = None,
+    hop: Annotated[float | None, Option(metavar="SECONDS", help="From one window to the next.")] = None,
+    min_duration: Annotated[float, Option(metavar="SECONDS", help="Leave out a shorter last window.")] = 0,
+    where: Where = None,
+) -> None:
+    """Replace rows by their supervisions, or by fixed windows. No audio is copied.
+
+    Example: audiolake cut corpus --window 30
+    """
+    dataset = selected(store, None, where).cut(window, hop=hop, min_duration=min_duration)
+    report("Cut {rows:,} rows into {pieces:,}, and left {uncut:,} as they were", dataset)
+
+
+@app.command()
+def split(
+    store: Store,
+    sizes: Annotated[list[str], Argument(metavar="NAME=SIZE...", help="A fraction, a time like 10h, or rest.")],
+    by: Annotated[str | None, Option(metavar="COL", help="Keep each value's rows together.")] = None,
+    stratify: Annotated[str | None, Option(metavar="COL", help="Give each value the same shares.")] = None,
+    seed: Annotated[int, Option(metavar="N")] = 0,
+    column: SplitColumn = "split",
+    keep: Annotated[bool, Option("--keep", help="Label only rows with no split, whatever the settings.")] = False,
+    where: Where = None,
+) -> None:
+    """Label each row with a split. Run again after an ingest, it moves no old row.
+
+    Example: audiolake split corpus train=0.8 dev=0.1 test=0.1 --by speaker
+    """
+    dataset = selected(store, None, where)
+    dataset.split(pairs(sizes, "NAME=SIZE"), by=by, stratify=stratify, seed=seed, column=column, keep=keep)
+    splits = dataset.changed["splits"]
+    total = sum(each["seconds"] for each in splits)
+    lines = [
+        [s["name"] or "(none)", f"{s['rows']:,}", format_seconds(s["seconds"]), f"{s['seconds'] / total:.1%}"]
+        + [f"{s['groups']:,}"] * bool(by)
+        for s in splits
+    ]
+    header = [column, "rows", "duration", "share", *([by] if by else [])]
+    output.print_rows(header, lines, [False] + [True] * (len(header) - 1))
+    report("Labelled {rows:,} rows", dataset)
+
+
+@app.command()
+def leakage(
+    store: Store,
+    by: Annotated[list[str] | None, Option(metavar="COL", help="By default speaker, text and audio.")] = None,
+    column: SplitColumn = "split",
+    version: Version = None,
+) -> None:
+    """List what splits share. The exit status is 1 if they share anything.
+
+    Example: audiolake leakage corpus --by speaker,audio
+    """
+    found = selected(store, version).leakage(names(by), column=column)
+    if not len(found):
+        typer.echo("The splits share nothing.")
+        return
+    lines = [[kind, value, ",".join(splits), *rest] for kind, value, splits, *rest in found.head(50).iter_rows()]
+    output.print_rows(found.columns, lines)
+    counts = found["kind"].value_counts().sort("kind").iter_rows()
+    typer.echo("Shared: " + ", ".join(f"{count:,} of {kind}" for kind, count in counts) + ".")
+    raise typer.Exit(1)

@@ -8,15 +8,18 @@ import typer
 import audiolake as al
 
 Store = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
-Version = Annotated[int | None, typer.Option(metavar="N", help="Use this version, not the latest.")]
+Version = Annotated[str | None, typer.Option(metavar="N|TAG", help="Use this version, not the latest.")]
 Where = Annotated[str | None, typer.Option(metavar="SQL", help="Only the rows that meet this condition.")]
 Jobs = Annotated[
     int | None, typer.Option(metavar="N", help="Processes to use; by default one per core, up to 8.")
 ]
+Tables = Annotated[
+    list[str] | None, typer.Option("--table", metavar="NAME=PATH", help="Another store or file for the SQL.")
+]
 Engine = Annotated[str, typer.Option(metavar="local|ray", help="Where the tasks run.")]
 
 
-def selected(store: str, version: int | None = None, where: str | None = None) -> al.Dataset:
+def selected(store: str, version: str | None = None, where: str | None = None) -> al.Dataset:
     dataset = al.open(store, version)
     return dataset if where is None else dataset.filter(where)
 

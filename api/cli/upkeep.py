@@ -1,5 +1,160 @@
-"""Commands for versions and upkeep."""
+"""Commands that look after versions and files."""
+
+from json import dumps
+from typing import Annotated
 
 import typer
+from typer import Argument, Option
+
+import audiolake as al
+from audiolake.cli import output
+from audiolake.cli.curating import report
+from audiolake.cli.options import Engine, Jobs, Store, Version, Where, selected
+from audiolake.store.units import format_size
 
 app = typer.Typer()
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def history(store: Store, json: Json = False) -> None:
+    """List the versions.
+
+    Example: audiolake history corpus
+    """
+    commits = al.open(store).history()
+    if json:
+        typer.echo(dumps(commits, ensure_ascii=False, indent=2))
+        return
+    lines = [
+        [c["version"], c["time"], c["operation"], c.get("rows", ""), ",".join(c.get("columns", ())), ",".join(c["tags"])]
+        for c in commits
+    ]
+    output.print_rows(["version", "time", "operation", "rows", "columns", "tags"], lines)
+
+
+@app.command()
+def tag(
+    store: Store,
+    name: Annotated[str, Argument(metavar="NAME")],
+    version: Version = None,
+    move: Annotated[bool, Option("--move", help="Take the name from another version.")] = False,
+    delete: Annotated[bool, Option("--delete", help="Remove the tag.")] = False,
+) -> None:
+    """Name a version, which vacuum then keeps.
+
+    Example: audiolake tag corpus paper
+    """
+    dataset = selected(store, version).tag(name, move=move, delete=delete)
+    typer.echo(f"Removed the tag {name}." if delete else f"Version {dataset.version} is tagged {name}.")
+
+
+@app.command()
+def restore(
+    store: Store,
+    to: Annotated[str | None, Argument(metavar="[N|TAG]", help="The same as --version.")] = None,
+    version: Version = None,
+) -> None:
+    """Make a new version that holds what an earlier one held.
+
+    Example: audiolake restore corpus 1
+    """
+    if (to is None) == (version is None):
+        raise al.UsageError("Name one version to restore, by number or tag. `audiolake history` lists them.")
+    report("Restored version {restored}", al.open(store).restore(to or version or 0))
+
+
+@app.command()
+def diff(
+    store: Store,
+    old: Annotated[str, Argument(metavar="OLD", help="A version's number or tag.")],
+    new: Annotated[str | None, Argument(metavar="[NEW]", help="By default the latest.")] = None,
+    rows: Annotated[bool, Option("--rows", help="List every row, as JSON Lines.")] = False,
+) -> None:
+    """Count the rows added, removed and changed between two versions.
+
+    Example: audiolake diff corpus 1 2
+    """
+    found = al.open(store).diff(old, new)
+    if rows:
+        typer.echo(found.write_ndjson(), nl=False)
+        return
+    typer.echo(", ".join(f"{(found['change'] == kind).sum():,} {kind}" for kind in ("added", "removed", "changed")))
+    for name, count in found["columns"].explode().drop_nulls().value_counts().sort("columns").iter_rows():
+        typer.echo(output.visible(f"  {name}: {count:,} rows"))
+
+
+@app.command()
+def compact(
+    store: Store,
+    min_dead: Annotated[float, Option(metavar="SHARE", help="Leave shards with less unused audio.")] = 0,
+    shuffle: Annotated[bool, Option("--shuffle", help="Repack every shard, in random order.")] = False,
+    seed: Annotated[int, Option(metavar="N")] = 0,
+    shard_size: Annotated[str, Option(metavar="SIZE", help="The size of a full shard.")] = "256MB",
+    jobs: Jobs = None,
+    engine: Engine = "local",
+) -> None:
+    """Merge small Parquet files, and repack shards without the audio that no row uses.
+
+    Example: audiolake compact corpus --min-dead 0.5
+    """
+    dataset = al.open(store).compact(min_dead=min_dead, shuffle=shuffle, seed=seed, shard_size=shard_size, jobs=jobs, engine=engine)
+    report("Repacked {shards_repacked:,} shards and merged {files_merged:,} files; vacuum frees the old ones", dataset)
+
+
+@app.command()
+def vacuum(
+    store: Store,
+    keep: Annotated[str, Option(metavar="TIME", help="How long a replaced version stays; 0 for not at all.")] = "7d",
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list the files.")] = False,
+) -> None:
+    """Remove the files that only old versions need. This cannot be undone.
+
+    Example: audiolake vacuum corpus --keep 0 --dry-run
+    """
+    done = al.open(store).vacuum(keep, dry_run=dry_run)
+    for name in done.files if dry_run else ():
+        typer.echo(name)
+    typer.echo(f"{'Would remove' if dry_run else 'Removed'} {len(done.files):,} files ({format_size(done.bytes)}).")
+    if recent := sum(why == "recent" for why in done.kept.values()):
+        typer.echo(f"Kept {recent:,} versions replaced in the last {keep}, with their deleted rows; --keep 0 would not.")
+    for version, why in done.kept.items():
+        if why != "recent":
+            typer.echo(f"Kept version {version}: {why}.")
+
+
+@app.command()
+def verify(
+    store: Store,
+    deep: Annotated[bool, Option("--deep", help="Decode every row too.")] = False,
+    where: Where = None,
+    version: Version = None,
+    jobs: Jobs = None,
+    engine: Engine = "local",
+) -> None:
+    """Check the table, ids, shards and checksums, and list the rows that damage affects.
+
+    Example: audiolake verify corpus --deep
+    """
+    found = selected(store, version, where).verify(deep=deep, jobs=jobs, engine=engine)
+    for problem in found.problems:
+        typer.echo("\t".join(output.visible(cell or "-") for cell in problem))
+    if not found.ok:
+        raise al.DataError(
+            f"{store} has {len(found.problems):,} problems, in {len(found.ids):,} of {found.rows:,} rows. "
+            "Restore the files from a copy, relink files that moved, or delete those rows."
+        )
+    typer.echo(f"All {found.rows:,} rows are sound.")
+
+
+@app.command()
+def relink(
+    store: Store,
+    old: Annotated[str, Argument(metavar="OLD", help="The folder or file where linked audio was.")],
+    new: Annotated[str, Argument(metavar="NEW", help="Where it is now.")],
+) -> None:
+    """Follow linked audio that has moved.
+
+    Example: audiolake relink corpus /mnt/old/audio /data/audio
+    """
+    report("Relinked {rows:,} rows", al.open(store).relink(old, new))

@@ -56,8 +56,7 @@ def ingest(
     chunks = detect.chunks(sources, format, reading)
     sources = [source if isinstance(source, str) else type(source).__name__ for source in sources]
     is_new = not storage.is_folder(root)
-    if log.exists(root):
-        log.load(root)  # refuses someone else's table, or a newer format
+    version = log.load(root).version if log.exists(root) else 0  # refuses a foreign table or a newer format
     folder.claim(root)
 
     shaping = (
@@ -74,7 +73,7 @@ def ingest(
     staging = storage.join(root, "staging", key)
     try:
         with (
-            leases.writing(root),
+            leases.writing(root, version),
             storage.hold(staging),
             tempfile.TemporaryFile() as file,
             engine.connect(memory=ledger.MEMORY) as db,

@@ -117,3 +117,8 @@ def _header(lines: Sequence[str], delimiter: str, wanted: set[str]) -> tuple[boo
 
 def _has_number(cells: Sequence[str]) -> bool:
     return any(re.fullmatch(r"\s*-?\d+([.,]\d+)?\s*", cell) for cell in cells)
+
+
+def first_name(path: str, encoding: str | None) -> str:
+    """Return the first cell of a file."""
+    return re.split(r"[,;\t|\r\n]", text.head(path, encoding).decode(errors="replace").strip())[0].strip('" ')

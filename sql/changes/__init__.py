@@ -1,1 +1,1 @@
-"""Changes to rows and columns. Each rewrites Parquet, never audio, and ends in one commit."""
+"""Changes to rows and columns. Each rewrites Parquet, file for file, and never audio."""

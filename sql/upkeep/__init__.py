@@ -1,1 +1,1 @@
-"""Looking after a store: versions, compaction, vacuum, verification and relinking."""
+"""Looking after a store: versions, compaction, removal of old files, and checks."""

@@ -106,7 +106,8 @@ def test_another_stores_table_is_out_of_reach(url, awkward):
         ("summarize select duration from manifest", "DOUBLE"),
         ("select audio from manifest;", "flac"),
         (
-            "select word, count(*) from manifest, unnest(split(text, ' ')) t(word) group by 1 order by 2",
+            "select word, count(*) from manifest, unnest(split(text, ' ')) t(word) group by 1 "
+            "order by 2 desc",
             "THE",
         ),
         ("select 'nan'::double, 1.5, timestamptz '2020-01-02 12:00Z', 1 as a, 2 as a -- note", "2020-01"),

@@ -72,7 +72,7 @@ def test_copies_of_an_oversampled_row_are_spread(large):
 
 def shares(blend, column="source"):
     loader = al.Loader(blend, batch_size=600, columns=[column], infinite=True, window=6000)
-    counts = Counter(np.asarray([batch[column] for batch in itertools.islice(loader, 100)]).ravel().tolist())
+    counts = Counter(np.concatenate([batch[column] for batch in itertools.islice(loader, 100)]).tolist())
     return pytest.approx({name: count / counts.total() for name, count in counts.items()}, abs=0.01)
 
 

@@ -1,0 +1,32 @@
+"""What the Dataset methods that make a version share."""
+
+from collections.abc import Callable
+from typing import Self
+
+from audiolake.sql.changes.draft import Draft, Facts, transact
+from audiolake.sql.selection import Selection
+from audiolake.store.errors import QueryError, UsageError
+from audiolake.store.snapshot import Snapshot
+from audiolake.view import View
+
+
+class Changing(View):
+    """A change applies to this dataset's rows in the latest version, moves it to the new one, and returns it."""
+
+    changed: Facts  # what the last change through this object did, such as {"rows": 12}
+
+    def _change(self, operation: str, change: Callable[[Selection, Draft], Facts], rows: Selection | None = None) -> Self:
+        return self._arrive(*transact(self.selection if rows is None else rows, operation, change))
+
+    def _arrive(self, snapshot: Snapshot, facts: Facts) -> Self:
+        self.changed = {name: value for name, value in facts.items() if not name.startswith("_")}
+        try:
+            self.selection = self.selection.on(snapshot)
+        except QueryError:  # the change is committed, but took away what a filter compares
+            self.selection = Selection(snapshot).filter("false")
+        return self
+
+    def _whole(self, operation: str) -> Selection:
+        if self.selection.filters or self.selection.snapshot.sources:
+            raise UsageError(f"{operation} applies to a whole store. Call it on al.open(...), with no filter.")
+        return self.selection

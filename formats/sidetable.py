@@ -1,0 +1,41 @@
+"""Reading a table that is not a source of audio, such as a file of scores to merge or join."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from audiolake.formats.parsing import delimited, dialect, jsonl, parquet, text
+from audiolake.formats.source import ReadOptions, Rows
+from audiolake.store import storage
+from audiolake.store.errors import DataError
+from audiolake.store.schema import conform, unify_schemas
+
+
+def read(path: str, key: str = "id", encoding: str | None = None) -> pa.Table:
+    """Read CSV, TSV, JSON Lines or Parquet as people save them. The column `key` stays text."""
+    if storage.stat(path) is None:
+        raise DataError(f"{path} is no file. Check the path.")
+    if parquet.is_parquet(path):
+        with parquet.opened(path) as file:
+            return file.read()
+    tables = []
+    for rows in _chunks(path, key, encoding):
+        for reject in rows.rejects:
+            raise DataError(f"{reject.where}: {reject.reason}.")
+        tables.append(rows.table)
+    if not any(map(len, tables)):
+        raise DataError(f"{path} has no rows. Check the file.")
+    schema = unify_schemas(table.schema for table in tables)
+    return pa.concat_tables(conform(table, schema) for table in tables)
+
+
+def _chunks(path: str, key: str, encoding: str | None) -> Iterator[Rows]:
+    if jsonl.is_json(path, encoding):
+        yield from map(jsonl.parse, jsonl.blocks(path, encoding))
+    elif text.head(path, encoding).strip():
+        for name in (key, "speaker", dialect.first_name(path, encoding)):
+            options = ReadOptions(encoding=encoding, map=(("audio", name),))
+            if (found := dialect.sniff(path, options)) and "column_1" not in found.names:
+                yield from (delimited.parse(block, found, options) for block in delimited.blocks(path, found, encoding))
+                return
+        raise DataError(f"{path} has no header with the column {key!r}. Add one, or name the ids with --on.")

@@ -1,0 +1,121 @@
+"""A new version in the making, and committing it among other writers."""
+
+import random
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from audiolake.sql import engine
+from audiolake.sql.selection import Selection
+from audiolake.store import leases, log, parquet, storage
+from audiolake.store.errors import ConflictError, DataError, UsageError
+from audiolake.store.schema import conform
+from audiolake.store.snapshot import Part, Snapshot
+
+ATTEMPTS = 100
+FILE_BYTES = 128 << 20  # in memory
+Facts = dict[str, Any]  # what a change did. It goes into the log, except for keys that start with "_"
+
+
+class Draft:
+    """The files and columns of the next version."""
+
+    def __init__(self, base: Snapshot) -> None:
+        self.base = base
+        self.schema = base.schema
+        self.parts = set(base.parts)
+        self.written: list[Part] = []
+
+    @property
+    def snapshot(self) -> Snapshot:
+        parts = sorted(self.parts, key=lambda part: (part.place, part.path))
+        return replace(self.base, schema=self.schema, parts=tuple(parts))
+
+    def rewrite(self, parts: Sequence[Part], tables: Iterable[pa.Table]) -> None:
+        """Put rows where the first of `parts` stood, in place of them all."""
+        held: list[pa.Table] = []
+        size = files = 0
+
+        def flush(place: str) -> None:
+            new = parquet.write(self.base.root, pa.concat_tables(held), self.base.partition_by, place)
+            self.written += new
+            self.parts.update(new)
+
+        for table in tables:
+            if size > FILE_BYTES:
+                flush(f"{parts[0].place}.{files:04d}")
+                held, size, files = [], 0, files + 1
+            held.append(conform(table, self.schema))
+            size += table.nbytes
+        if held:
+            flush(f"{parts[0].place}.{files:04d}" if files else parts[0].place)
+        self.parts.difference_update(parts)
+
+    def check_ids(self) -> None:
+        with Selection(self.snapshot).connect() as connection:
+            found = engine.run(connection, f"{BAD_IDS} ORDER BY 1 LIMIT 1")
+        for id, count in found:
+            cause = f"{count} rows would have the id {id!r}" if id else "a row would have no id"
+            raise DataError(f"Nothing was changed: {cause}. Give each row an id of its own.")
+
+    def discard(self, keep: Iterable[Part] = ()) -> None:
+        for part in set(self.written) - set(keep):
+            storage.remove(self.base.locate(part))
+
+
+BAD_IDS = """SELECT id, count(*) FROM manifest WHERE id IS NULL OR id = '' OR hash(id) IN (
+    SELECT hash(id) FROM manifest GROUP BY 1 HAVING count(*) > 1
+) GROUP BY 1 HAVING count(*) > 1 OR coalesce(id, '') = ''"""
+
+
+def latest(selection: Selection) -> Selection:
+    """Return the same filters on the latest version, which is what a change applies to."""
+    snapshot = selection.snapshot
+    if snapshot.sources:
+        raise UsageError("A query's result is read-only. Make the change on the store that it came from.")
+    head = log.load(snapshot.root)
+    if (head.table_id, head.version) == (snapshot.table_id, snapshot.version):
+        return selection
+    if snapshot.pinned:
+        raise ConflictError(
+            f"{snapshot.root} was opened at version {snapshot.version} and is now at {head.version}. "
+            "Open the latest to change it, or restore that version first."
+        )
+    return selection.on(head)
+
+
+def transact(
+    selection: Selection, operation: str, change: Callable[[Selection, Draft], Facts], needs: int | None = None
+) -> tuple[Snapshot, Facts]:
+    """Make a change in one commit, again on the newer version if another writer comes first.
+
+    A change that alters nothing makes no version. `needs` is an older version that it reads.
+    """
+    root = selection.snapshot.root
+    selection = latest(selection)
+    with leases.writing(root, selection.snapshot.version if needs is None else needs):
+        for attempt in range(ATTEMPTS):
+            selection = latest(selection)
+            base, draft = selection.snapshot, Draft(selection.snapshot)
+            try:
+                facts = change(selection, draft)
+                if draft.schema != base.schema:  # only a commit that replaces every file can change columns
+                    for part in draft.parts & set(base.parts):
+                        draft.rewrite([part], parquet.read(base, part))
+            except BaseException:
+                draft.discard()
+                raise
+            draft.discard(keep=draft.parts)
+            add, remove = draft.parts - set(base.parts), set(base.parts) - draft.parts
+            if not add and not remove and draft.schema == base.schema:
+                return base, facts
+            logged = {name: value for name, value in facts.items() if not name.startswith("_")}
+            try:
+                return log.commit(base, operation, list(add), list(remove), draft.schema, logged), facts
+            except ConflictError:
+                draft.discard()
+                time.sleep(random.uniform(0, 0.02 * min(attempt + 1, 25)))
+    raise ConflictError(f"{root}: other writers committed first {ATTEMPTS} times. Run this again.")
