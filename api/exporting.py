@@ -1,7 +1,74 @@
-"""The ways out of a Dataset, and `audiolake.reshard`."""
+"""`Dataset.export` and `audiolake.reshard`."""
 
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from audiolake.sql.selection import Predicate
+from audiolake.store import storage
+from audiolake.store.errors import check_positive
+from audiolake.store.pool import Pool
+from audiolake.store.storage import PathLike
+from audiolake.store.units import parse_size
 from audiolake.view import View
+
+if TYPE_CHECKING:
+    from audiolake.formats.export.reshard import Resharded
+    from audiolake.formats.export.run import Exported
+
+
+def _listed(values: str | Sequence[object] | None) -> list[str]:
+    return values.split(",") if isinstance(values, str) else [str(value) for value in values or ()]
 
 
 class Exporting(View):
-    pass
+    def export(
+        self, out: PathLike, format: str | None = None, *, where: Predicate | None = None,
+        columns: str | Sequence[str] | None = None, shards: int | None = None, by: str | None = None,
+        shuffle: bool = False, seed: int = 0, codec: str | None = None, sample_rate: int | None = None,
+        overwrite: bool = False, jobs: int | None = None, engine: str = "local",
+    ) -> "Exported":
+        """Write these rows in another tool's format. The export appears whole or not at all.
+
+        Args:
+            out: A folder; or for jsonl, parquet, lhotse and nemo a file, told by its suffix.
+            format: jsonl, parquet, lhotse, shar, nemo, nemo-tarred, webdataset, hf, kaldi or folder.
+            columns: Only these; formats with audio always get `id`, `duration` and `audio` too.
+            shards: How many shards, of equal numbers of rows. By default one, or one per 500 MB of audio.
+            by: Write a folder for each of this column's values.
+            shuffle: Put the rows in an order that depends on `seed` and their ids.
+            codec, sample_rate: Transcode the audio.
+        """
+        from audiolake.formats.export import run
+
+        return run.export(
+            self.selection if where is None else self.selection.filter(where), storage.absolute(out),
+            format=format, columns=_listed(columns), shards=shards, by=by, seed=seed if shuffle else None,
+            codec=codec, sample_rate=sample_rate, overwrite=overwrite, pool=Pool(jobs, engine),
+        )
+
+
+def reshard(
+    source: PathLike | Sequence[PathLike], out: PathLike, *, size: int | str | None = None, shards: int | None = None,
+    by: str | None = None, include: str | Sequence[object] | None = None, exclude: str | Sequence[object] | None = None,
+    suffix: str | None = None, overwrite: bool = False, jobs: int | None = None,
+) -> "Resharded":
+    """Cut JSON Lines files into the folder `out`, with no store, and with every line kept byte for byte.
+
+    Args:
+        size: The most bytes of lines in a file, before compression, such as "100MB".
+        shards: How many files, of equal numbers of lines.
+        by: A field, such as "language" or "supervisions.0.speaker", whose values get a folder each.
+        include, exclude: Values of `by` to keep or to leave out; "null" stands for a missing one.
+        suffix: Of the new files, which decides their compression; by default as the first source's.
+    """
+    from audiolake.formats.export import reshard as resharding
+
+    check_positive("--shards", shards, whole=True)
+    check_positive("--size", size := None if size is None else parse_size(size))
+    sources = [source] if isinstance(source, str | os.PathLike) else source
+    return resharding.reshard(
+        list(map(storage.absolute, sources)), storage.absolute(out), size=size, shards=shards, by=by,
+        include=set(_listed(include)), exclude=set(_listed(exclude)), suffix=suffix, overwrite=overwrite,
+        jobs=Pool(jobs).jobs,
+    )

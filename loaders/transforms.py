@@ -9,7 +9,7 @@ import numpy as np
 
 from audiolake.loaders.blend import Selected, selection_of
 from audiolake.loaders.delivery import crops
-from audiolake.loaders.examples import rate_key
+from audiolake.store.clips import rate_key
 from audiolake.store import clips
 from audiolake.store.audio.encode import resample
 from audiolake.store.errors import AudioError, DataError, UsageError, check_positive

@@ -1,1 +1,1 @@
-"""The export engine: which rows go to which file, and how the files appear."""
+"""The way out: the export engine, and resharding plain JSON Lines."""

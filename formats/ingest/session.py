@@ -14,7 +14,7 @@ from audiolake.formats.ingest.skipped import Skipped
 from audiolake.formats.source import ReadOptions
 from audiolake.sql import engine
 from audiolake.store import folder, leases, log, shards, storage
-from audiolake.store.audio.encode import CODECS, OPUS_RATES
+from audiolake.store.audio.encode import check_coding
 from audiolake.store.errors import DataError, UsageError, check_choice, check_positive
 from audiolake.store.pool import Pool
 from audiolake.store.progress import Progress
@@ -48,7 +48,10 @@ def ingest(
     check_choice("--on-error", on_error, ("fail", "skip"))
     check_choice("--on-duplicate", on_duplicate, ("fail", "skip", "replace"))
     check_positive("--shard-size", shard_size)
-    _check_coding(link, codec, sample_rate, bitrate)
+    check_coding(codec, sample_rate)
+    check_positive("--bitrate", bitrate)
+    if link and (codec or sample_rate):
+        raise UsageError("--link leaves audio as it is, so it cannot go with --codec or --sample-rate. Drop one.")
     if reserved := {name.lower() for name in constants} & {"id", "duration", "audio", "supervisions", ""}:
         raise UsageError(f"--set cannot set the column {reserved.pop()!r}. Choose another name.")
     if trust_audio and not reading.probe:
@@ -108,21 +111,6 @@ def ingest(
             report.skipped_file,
         )
     return snapshot, report
-
-
-def _check_coding(link: bool, codec: str | None, sample_rate: int | None, bitrate: int) -> None:
-    check_positive("--sample-rate", sample_rate, whole=True)
-    check_positive("--bitrate", bitrate)
-    if codec is not None:
-        check_choice("--codec", codec, CODECS)
-    if link and (codec or sample_rate):
-        raise UsageError(
-            "--link leaves audio as it is, so it cannot go with --codec or --sample-rate. Drop one."
-        )
-    if codec == "opus" and sample_rate not in (None, *OPUS_RATES):
-        raise UsageError(
-            f"Opus has no rate of {sample_rate} Hz. Choose from {', '.join(map(str, OPUS_RATES))}."
-        )
 
 
 def _shard_prefix(staging: str) -> str:

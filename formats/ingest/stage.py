@@ -1,5 +1,6 @@
 """The first task: parse one chunk of a source and stage its rows."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,12 @@ import pyarrow.compute as pc
 
 from audiolake.formats.ingest.job import Job
 from audiolake.formats.parsing.locate import default_ids, locate
-from audiolake.formats.parsing.values import to_text
+from audiolake.formats.parsing.values import set_aside, to_channels, to_text
 from audiolake.formats.source import REFERENCE, Chunk, Reject, Rows, references
 from audiolake.store.audio.sniff import sniff
 from audiolake.store.blob import Blob
 from audiolake.store.errors import DataError
-from audiolake.store.schema import TEXT_COLUMNS, cast, check_names, fields_of, storable
+from audiolake.store.schema import SUPERVISION, is_list, relist, struct_of, TEXT_COLUMNS, cast, check_names, fields_of, storable
 
 LINE = "__line"
 MAX_SECONDS = 1e9
@@ -104,6 +105,7 @@ def _complete(job: Job, rows: Rows, embedded: list[str]) -> None:
         )
     for name, value in job.constants:
         rows.put(name, pa.repeat(value, len(rows.table)))
+    _type_supervisions(rows)
     for field in rows.table.schema:
         kind = pa.string() if field.name in TEXT_COLUMNS else storable(field.type)
         if kind != field.type:
@@ -116,6 +118,22 @@ def _complete(job: Job, rows: Rows, embedded: list[str]) -> None:
         LINE,
         pa.nulls(len(rows.table), pa.int64()) if rows.lines is None else pa.array(rows.lines, pa.int64()),
     )
+
+
+def _type_supervisions(rows: Rows) -> None:
+    """Give supervisions from any source the table's own fields. Anything else of that name is set aside."""
+    column = rows.get("supervisions")
+    if is_list(column.type) and {"start", "duration"} <= set(fields := fields_of(column.flatten())):
+        if "channel" in fields:
+            fields["channel"] = to_channels(fields["channel"])
+        kind = pa.struct([*SUPERVISION, *((n, v.type) for n, v in fields.items() if n not in SUPERVISION.names)])
+        with suppress(pa.ArrowException):
+            rows.put("supervisions", relist(column, struct_of(kind, len(fields["start"]), **fields)))
+            return
+    if column.null_count < len(column) and not (is_list(column.type) and not len(column.flatten())):
+        set_aside(rows, "supervisions")
+    elif "supervisions" in rows.table.column_names:
+        rows.put("supervisions", pa.nulls(len(column), pa.list_(SUPERVISION)))
 
 
 def _check_times(rows: Rows, column: str) -> None:

@@ -1,1 +1,1 @@
-"""One module for each format that audiolake writes."""
+"""One module per export format. `audiolake.formats.target` says what each provides."""

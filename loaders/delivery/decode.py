@@ -12,7 +12,8 @@ import pyarrow as pa
 from audiolake.loaders.delivery import crops, padding
 from audiolake.loaders.delivery.form import Form
 from audiolake.loaders.delivery.gather import Job
-from audiolake.loaders.examples import mixed_rates, rate_key
+from audiolake.loaders.examples import mixed_rates
+from audiolake.store.clips import rate_key
 from audiolake.loaders.planner import hashing
 from audiolake.store import clips, storage
 from audiolake.store.audio.encode import resampled_length

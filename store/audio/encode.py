@@ -11,11 +11,19 @@ import numpy as np
 from audiolake.store.audio.decode import Decoder
 from audiolake.store.audio.probe import Measure
 from audiolake.store.blob import Blob, FileBlob
-from audiolake.store.errors import AudioError
+from audiolake.store.errors import AudioError, UsageError, check_choice, check_positive
 
 CODECS = ("flac", "wav", "opus")
 OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 OPUS_BITRATE = 32  # kbps per channel
+
+
+def check_coding(codec: str | None, sample_rate: int | None) -> None:
+    check_positive("--sample-rate", sample_rate, whole=True)
+    if codec is not None:
+        check_choice("--codec", codec, CODECS)
+    if codec == "opus" and sample_rate not in (None, *OPUS_RATES):
+        raise UsageError(f"Opus has no rate of {sample_rate} Hz. Choose from {', '.join(map(str, OPUS_RATES))}.")
 
 
 def resampled_length(frames: int, rate: int, target: int) -> int:
