@@ -15,7 +15,9 @@ class Changing(View):
 
     changed: Facts  # what the last change through this object did, such as {"rows": 12}
 
-    def _change(self, operation: str, change: Callable[[Selection, Draft], Facts], rows: Selection | None = None) -> Self:
+    def _change(
+        self, operation: str, change: Callable[[Selection, Draft], Facts], rows: Selection | None = None
+    ) -> Self:
         return self._arrive(*transact(self.selection if rows is None else rows, operation, change))
 
     def _arrive(self, snapshot: Snapshot, facts: Facts) -> Self:
@@ -28,5 +30,7 @@ class Changing(View):
 
     def _whole(self, operation: str) -> Selection:
         if self.selection.filters or self.selection.snapshot.sources:
-            raise UsageError(f"{operation} applies to a whole store. Call it on al.open(...), with no filter.")
+            raise UsageError(
+                f"{operation} applies to a whole store. Call it on al.open(...), with no filter."
+            )
         return self.selection

@@ -5,10 +5,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from audiolake.changing import Changing
-from audiolake.sql import engine, sampling
+from audiolake.sql import sampling
 from audiolake.sql.changes import compute, cut, merge, rows, split
 from audiolake.sql.changes.draft import latest, transact
-from audiolake.sql.changes.patch import existing
 from audiolake.sql.selection import Predicate, Selection
 from audiolake.store.audio import levels
 from audiolake.store.clips import Channels, check_channels
@@ -43,7 +42,7 @@ class Curating(Changing):
     def delete(self, where: Predicate | None = None) -> Self:
         """Remove the rows that meet a condition, or those of a filtered dataset. Their audio stays on disk."""
         if where is None and not self.selection.filters:
-            raise UsageError("Say which rows to delete, as in delete(\"wer > 0.5\"); \"true\" means all.")
+            raise UsageError('Say which rows to delete, as in delete("wer > 0.5"); "true" means all.')
         return self._change("delete", rows.delete, self._where(where))
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Self:
@@ -54,14 +53,18 @@ class Curating(Changing):
         """Remove columns."""
         return self._change("drop", partial(rows.drop, columns), self._whole("drop"))
 
-    def merge(self, table: Any, *, on: str = "id", on_duplicate: str = "fail", encoding: str | None = None) -> Self:
+    def merge(
+        self, table: Any, *, on: str = "id", on_duplicate: str = "fail", encoding: str | None = None
+    ) -> Self:
         """Set or add columns from a dataframe, or a CSV, JSONL or Parquet file, whose column `on` holds ids.
 
         Ids that match no row are counted in a warning. An id repeated with different values is refused,
         unless `on_duplicate` is "first" or "last".
         """
         given = table_for_sql(table, on, encoding)
-        snapshot, facts = transact(self.selection, "merge", partial(merge.merge, lambda: given, on, on_duplicate))
+        snapshot, facts = transact(
+            self.selection, "merge", partial(merge.merge, lambda: given, on, on_duplicate)
+        )
         merge.warn(facts)
         return self._arrive(snapshot, facts)
 
@@ -100,7 +103,9 @@ class Curating(Changing):
         work = compute.Work(function, batch_size, sample_rate, channels, columns, on_error == "skip")
         return self._arrive(*compute.compute(self.selection, work, Pool(jobs, engine), "map", restart))
 
-    def measure(self, *measures: str, on_error: str = "fail", jobs: int | None = None, engine: str = "local") -> Self:
+    def measure(
+        self, *measures: str, on_error: str = "fail", jobs: int | None = None, engine: str = "local"
+    ) -> Self:
         """Add any of the columns loudness, peak, clipping, silence and audio_hash; by default all."""
         for name in measures:
             check_choice("measure", name, levels.MEASURES)
@@ -113,7 +118,9 @@ class Curating(Changing):
         """Keep the first of the rows that share a value. Missing audio hashes are computed first."""
         current = latest(self.selection)
         if by == "audio_hash":
-            unhashed = current.filter("audio_hash IS NULL") if by in current.snapshot.schema.names else current
+            unhashed = (
+                current.filter("audio_hash IS NULL") if by in current.snapshot.schema.names else current
+            )
             if len(unhashed):
                 current = current.on(type(self)(unhashed).measure(by, jobs=jobs).selection.snapshot)
         return self._change("dedupe", partial(rows.dedupe, by), current)
@@ -149,7 +156,9 @@ class Curating(Changing):
         with `keep`, it labels only the rows that have no split yet, and a known group's rows follow it.
         """
         asked = {name: str(size).strip() for name, size in {**(sizes or {}), **more}.items()}
-        return self._change("split", partial(split.split, split.Request(asked, by, stratify, seed, column), keep))
+        return self._change(
+            "split", partial(split.split, split.Request(asked, by, stratify, seed, column), keep)
+        )
 
     def leakage(self, by: str | Sequence[str] | None = None, *, column: str = "split") -> "pl.DataFrame":
         """List the speakers, texts and audio that splits share; or the columns `by`, or "recording"."""

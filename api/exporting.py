@@ -23,10 +23,21 @@ def _listed(values: str | Sequence[object] | None) -> list[str]:
 
 class Exporting(View):
     def export(
-        self, out: PathLike, format: str | None = None, *, where: Predicate | None = None,
-        columns: str | Sequence[str] | None = None, shards: int | None = None, by: str | None = None,
-        shuffle: bool = False, seed: int = 0, codec: str | None = None, sample_rate: int | None = None,
-        overwrite: bool = False, jobs: int | None = None, engine: str = "local",
+        self,
+        out: PathLike,
+        format: str | None = None,
+        *,
+        where: Predicate | None = None,
+        columns: str | Sequence[str] | None = None,
+        shards: int | None = None,
+        by: str | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        codec: str | None = None,
+        sample_rate: int | None = None,
+        overwrite: bool = False,
+        jobs: int | None = None,
+        engine: str = "local",
     ) -> "Exported":
         """Write these rows in another tool's format. The export appears whole or not at all.
 
@@ -42,16 +53,32 @@ class Exporting(View):
         from audiolake.formats.export import run
 
         return run.export(
-            self.selection if where is None else self.selection.filter(where), storage.absolute(out),
-            format=format, columns=_listed(columns), shards=shards, by=by, seed=seed if shuffle else None,
-            codec=codec, sample_rate=sample_rate, overwrite=overwrite, pool=Pool(jobs, engine),
+            self.selection if where is None else self.selection.filter(where),
+            storage.absolute(out),
+            format=format,
+            columns=_listed(columns),
+            shards=shards,
+            by=by,
+            seed=seed if shuffle else None,
+            codec=codec,
+            sample_rate=sample_rate,
+            overwrite=overwrite,
+            pool=Pool(jobs, engine),
         )
 
 
 def reshard(
-    source: PathLike | Sequence[PathLike], out: PathLike, *, size: int | str | None = None, shards: int | None = None,
-    by: str | None = None, include: str | Sequence[object] | None = None, exclude: str | Sequence[object] | None = None,
-    suffix: str | None = None, overwrite: bool = False, jobs: int | None = None,
+    source: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    size: int | str | None = None,
+    shards: int | None = None,
+    by: str | None = None,
+    include: str | Sequence[object] | None = None,
+    exclude: str | Sequence[object] | None = None,
+    suffix: str | None = None,
+    overwrite: bool = False,
+    jobs: int | None = None,
 ) -> "Resharded":
     """Cut JSON Lines files into the folder `out`, with no store, and with every line kept byte for byte.
 
@@ -68,7 +95,14 @@ def reshard(
     check_positive("--size", size := None if size is None else parse_size(size))
     sources = [source] if isinstance(source, str | os.PathLike) else source
     return resharding.reshard(
-        list(map(storage.absolute, sources)), storage.absolute(out), size=size, shards=shards, by=by,
-        include=set(_listed(include)), exclude=set(_listed(exclude)), suffix=suffix, overwrite=overwrite,
+        list(map(storage.absolute, sources)),
+        storage.absolute(out),
+        size=size,
+        shards=shards,
+        by=by,
+        include=set(_listed(include)),
+        exclude=set(_listed(exclude)),
+        suffix=suffix,
+        overwrite=overwrite,
         jobs=Pool(jobs).jobs,
     )

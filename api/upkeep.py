@@ -30,13 +30,20 @@ class Upkeep(Changing):
             for commit in log.history(self.path)
         ]
 
-    def tag(self, name: str, version: int | str | None = None, *, move: bool = False, delete: bool = False) -> Self:
+    def tag(
+        self, name: str, version: int | str | None = None, *, move: bool = False, delete: bool = False
+    ) -> Self:
         """Name this version, or another, which `vacuum` then keeps. `delete` removes the name."""
         self._whole("tag")
         if delete:
             tags.remove(self.path, name)
         else:
-            versions.tag(self.path, name, self.version if version is None else tags.resolve(self.path, version), move=move)
+            versions.tag(
+                self.path,
+                name,
+                self.version if version is None else tags.resolve(self.path, version),
+                move=move,
+            )
         return self
 
     def restore(self, version: int | str) -> Self:
@@ -49,7 +56,9 @@ class Upkeep(Changing):
     def diff(self, old: int | str, new: int | str | None = None) -> "pl.DataFrame":
         """List `id`, `change` (added, removed or changed) and `columns` from version `old` to `new` or this."""
         snapshot = self._whole("diff").snapshot
-        return versions.diff(log.load_whole(self.path, old), snapshot if new is None else log.load_whole(self.path, new))
+        return versions.diff(
+            log.load_whole(self.path, old), snapshot if new is None else log.load_whole(self.path, new)
+        )
 
     def compact(
         self,
@@ -75,7 +84,9 @@ class Upkeep(Changing):
         self._whole("vacuum")
         return vacuum.vacuum(self.path, parse_time(keep), dry_run=dry_run)
 
-    def verify(self, *, deep: bool = False, jobs: int | None = None, engine: str = "local") -> verify.Verified:
+    def verify(
+        self, *, deep: bool = False, jobs: int | None = None, engine: str = "local"
+    ) -> verify.Verified:
         """Check the table, the ids and every audio byte; with `deep`, decode too. See `ok` and `problems`."""
         return verify.verify(self.selection, deep, Pool(jobs, engine))
 

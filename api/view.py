@@ -1,13 +1,12 @@
 """The reading half of a Dataset: filters, questions and rows."""
 
 import os
-from collections.abc import Mapping, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from audiolake.loaders.examples import Examples
-from audiolake.sql import lookup
+from audiolake.sql import lookup, sampling
 from audiolake.sql import query as questions
-from audiolake.sql import sampling
 from audiolake.sql.selection import Predicate, Selection
 from audiolake.store import log, storage
 from audiolake.store.clips import Channels

@@ -69,7 +69,7 @@ def expand(path: str) -> list[str]:
 def format_of(path: str) -> str:
     if not storage.is_folder(path) and is_audio_name(path):
         return "folder"
-    if nemo_tars.shard_of(path) is not None and nemo.detect(posixpath.dirname(path)):
+    if nemo_tars.shard_of(path) is not None and nemo_tars.manifests_in(posixpath.dirname(path)):
         return "nemo"
     for name, module in FORMATS.items():
         if module.detect(path):

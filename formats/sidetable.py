@@ -36,6 +36,9 @@ def _chunks(path: str, key: str, encoding: str | None) -> Iterator[Rows]:
         for name in (key, "speaker", dialect.first_name(path, encoding)):
             options = ReadOptions(encoding=encoding, map=(("audio", name),))
             if (found := dialect.sniff(path, options)) and "column_1" not in found.names:
-                yield from (delimited.parse(block, found, options) for block in delimited.blocks(path, found, encoding))
+                yield from (
+                    delimited.parse(block, found, options)
+                    for block in delimited.blocks(path, found, encoding)
+                )
                 return
         raise DataError(f"{path} has no header with the column {key!r}. Add one, or name the ids with --on.")

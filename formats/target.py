@@ -48,7 +48,9 @@ class Piece:
 
     def name(self, stem: str, suffix: str) -> str:
         """Name this shard's manifest."""
-        return self.job.file or (f"{stem}{suffix}" if self.shards == 1 else f"{stem}-{self.shard:06d}{suffix}")
+        return self.job.file or (
+            f"{stem}{suffix}" if self.shards == 1 else f"{stem}-{self.shard:06d}{suffix}"
+        )
 
     @property
     def other_audio(self) -> list[str]:
@@ -70,11 +72,15 @@ class Piece:
             if pa.types.is_floating(column.type) and pc.all(pc.is_finite(column)).as_py() is False:
                 self.notes.add(f"JSON has no NaN or infinity, so those of {name!r} are written as null.")
             elif column.type != AUDIO and re.search(r"(^|: )(binary|timestamp|date32)", str(column.type)):
-                self.notes.add(f"JSON has no times or bytes, so {name!r} is written as ISO 8601 or Base64 text.")
+                self.notes.add(
+                    f"JSON has no times or bytes, so {name!r} is written as ISO 8601 or Base64 text."
+                )
 
     def cannot_carry(self, names: Iterable[str]) -> None:
         if names := list(names):
-            self.notes.add(f"This format cannot carry these columns, which were left out: {', '.join(names)}.")
+            self.notes.add(
+                f"This format cannot carry these columns, which were left out: {', '.join(names)}."
+            )
 
 
 class Writer(NamedTuple):

@@ -4,13 +4,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from audiolake.sql import engine
 from audiolake.sql.selection import Selection
 from audiolake.store import clips
-from audiolake.store.audio.encode import resample
 from audiolake.store.clips import Channels, Clip
 from audiolake.store.errors import AudioError, UsageError, check_choice
 from audiolake.store.rows import RowReader

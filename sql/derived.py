@@ -41,7 +41,10 @@ def derive(selection: Selection, text: str, tables: Mapping[str, Any]) -> Select
         query.attach(connection, {name: table for name, table in tables.items() if name not in others})
         for name, table in others.items():
             table.attach(connection, inner := f"rows_{uuid.uuid4().hex}")
-            engine.run(connection, f"CREATE VIEW {engine.name(name)} AS SELECT * {_rooted(table.snapshot, base)} FROM {inner}")
+            engine.run(
+                connection,
+                f"CREATE VIEW {engine.name(name)} AS SELECT * {_rooted(table.snapshot, base)} FROM {inner}",
+            )
         relation = connection.sql(text)
         if relation is None or not set(REQUIRED.names) <= set(relation.columns):
             raise engine.mistake("A dataset's query must select id, duration and audio.", base.schema)
@@ -58,8 +61,13 @@ def derive(selection: Selection, text: str, tables: Mapping[str, Any]) -> Select
     result = Selection(Snapshot(base.root, 0, part.name, schema, (), (part,) if part.rows else (), sources))
     with result.connect() as connection:
         for id, count in engine.run(connection, f"{BAD_IDS} LIMIT 1"):
-            raise DataError(f"The query gives {count} rows with the id {id!r}. Give each row an id of its own.")
-        for (id,) in engine.run(connection, "SELECT id FROM manifest WHERE audio IS NULL OR NOT coalesce(duration > 0, false) LIMIT 1"):
+            raise DataError(
+                f"The query gives {count} rows with the id {id!r}. Give each row an id of its own."
+            )
+        for (id,) in engine.run(
+            connection,
+            "SELECT id FROM manifest WHERE audio IS NULL OR NOT coalesce(duration > 0, false) LIMIT 1",
+        ):
             raise DataError(f"The query gives the row {id!r} no audio or no duration. Leave such rows out.")
     return result
 

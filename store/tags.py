@@ -10,7 +10,9 @@ FOLDER = "tags"
 
 def _path(root: str, name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,79}", name) or name.isdecimal():
-        raise UsageError(f"{name!r} cannot be a tag. Use up to 80 letters, digits and ._+-, and not digits alone.")
+        raise UsageError(
+            f"{name!r} cannot be a tag. Use up to 80 letters, digits and ._+-, and not digits alone."
+        )
     return storage.join(root, FOLDER, name)
 
 

@@ -16,7 +16,9 @@ SplitColumn = Annotated[str, Option(metavar="COL", help="The column of split nam
 
 def report(did: str, dataset: al.Dataset) -> None:
     rows = dataset.selection.snapshot.rows
-    typer.echo(f"{did.format_map(dataset.changed)}. The store has {rows:,} rows at version {dataset.version}.")
+    typer.echo(
+        f"{did.format_map(dataset.changed)}. The store has {rows:,} rows at version {dataset.version}."
+    )
 
 
 @app.command()
@@ -31,7 +33,9 @@ def update(
     Example: audiolake update corpus "text=lower(text)" --where "language = 'en'"
     """
     tables = pairs(table, "--table NAME=PATH")
-    report("Updated {rows:,} rows", al.open(store).update(pairs(values, "COL=SQL"), where=where, tables=tables))
+    report(
+        "Updated {rows:,} rows", al.open(store).update(pairs(values, "COL=SQL"), where=where, tables=tables)
+    )
 
 
 @app.command()
@@ -71,7 +75,9 @@ def merge(
     table: Annotated[str, Argument(metavar="FILE", help="CSV, TSV, JSONL or Parquet with a column of ids.")],
     on: Annotated[str, Option(metavar="COL", help="The file's column of ids.")] = "id",
     on_duplicate: Annotated[str, Option(metavar="fail|first|last", help="What a repeated id does.")] = "fail",
-    encoding: Annotated[str | None, Option(metavar="NAME", help="The text's encoding, such as cp1252.")] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The text's encoding, such as cp1252.")
+    ] = None,
 ) -> None:
     """Bring in scores or new transcripts by id.
 
@@ -94,7 +100,9 @@ def measure(
 
     Example: audiolake measure corpus loudness silence
     """
-    dataset = selected(store, None, where).measure(*names(measures), on_error=on_error, jobs=jobs, engine=engine)
+    dataset = selected(store, None, where).measure(
+        *names(measures), on_error=on_error, jobs=jobs, engine=engine
+    )
     report("Measured {rows:,} rows", dataset)
 
 
@@ -131,12 +139,16 @@ def cut(
 @app.command()
 def split(
     store: Store,
-    sizes: Annotated[list[str], Argument(metavar="NAME=SIZE...", help="A fraction, a time like 10h, or rest.")],
+    sizes: Annotated[
+        list[str], Argument(metavar="NAME=SIZE...", help="A fraction, a time like 10h, or rest.")
+    ],
     by: Annotated[str | None, Option(metavar="COL", help="Keep each value's rows together.")] = None,
     stratify: Annotated[str | None, Option(metavar="COL", help="Give each value the same shares.")] = None,
     seed: Annotated[int, Option(metavar="N")] = 0,
     column: SplitColumn = "split",
-    keep: Annotated[bool, Option("--keep", help="Label only rows with no split, whatever the settings.")] = False,
+    keep: Annotated[
+        bool, Option("--keep", help="Label only rows with no split, whatever the settings.")
+    ] = False,
     where: Where = None,
 ) -> None:
     """Label each row with a split. Run again after an ingest, it moves no old row.
@@ -172,7 +184,9 @@ def leakage(
     if not len(found):
         typer.echo("The splits share nothing.")
         return
-    lines = [[kind, value, ",".join(splits), *rest] for kind, value, splits, *rest in found.head(50).iter_rows()]
+    lines = [
+        [kind, value, ",".join(splits), *rest] for kind, value, splits, *rest in found.head(50).iter_rows()
+    ]
     output.print_rows(found.columns, lines)
     counts = found["kind"].value_counts().sort("kind").iter_rows()
     typer.echo("Shared: " + ", ".join(f"{count:,} of {kind}" for kind, count in counts) + ".")

@@ -38,18 +38,32 @@ def export(
     Example: audiolake export corpus shar --format shar --where "split = 'train'" --shards 8
     """
     done = selected(store, version, where).export(
-        out, format, columns=names(columns), shards=shards, by=by, shuffle=shuffle, seed=seed, codec=codec,
-        sample_rate=sample_rate, overwrite=overwrite, jobs=jobs, engine=engine,
+        out,
+        format,
+        columns=names(columns),
+        shards=shards,
+        by=by,
+        shuffle=shuffle,
+        seed=seed,
+        codec=codec,
+        sample_rate=sample_rate,
+        overwrite=overwrite,
+        jobs=jobs,
+        engine=engine,
     )
     folders = f" in {len(done.folders):,} folders" if by else ""
-    typer.echo(f"Exported {done.rows:,} rows to {out}, as {done.shards:,} shard{'s' * (done.shards > 1)}{folders}.")
+    typer.echo(
+        f"Exported {done.rows:,} rows to {out}, as {done.shards:,} shard{'s' * (done.shards > 1)}{folders}."
+    )
 
 
 @app.command()
 def reshard(
     sources: Annotated[list[str], Argument(metavar="IN...", help="JSON Lines, plain or compressed.")],
     out: Annotated[str, Argument(metavar="OUT", help="The folder to make.")],
-    size: Annotated[str | None, Option("--size", metavar="SIZE", help="Of a file before compression.")] = None,
+    size: Annotated[
+        str | None, Option("--size", metavar="SIZE", help="Of a file before compression.")
+    ] = None,
     shards: Shards = None,
     by: Annotated[str | None, Option(metavar="FIELD", help="Write a folder for each value.")] = None,
     include: Annotated[list[str] | None, Option(metavar="A,B", help="Only these values.")] = None,
@@ -63,8 +77,16 @@ def reshard(
     Example: audiolake reshard cuts.jsonl.gz parts --by language --size 100MB
     """
     done = al.reshard(
-        sources, out, size=size, shards=shards, by=by, include=names(include), exclude=names(exclude),
-        suffix=suffix, overwrite=overwrite, jobs=jobs,
+        sources,
+        out,
+        size=size,
+        shards=shards,
+        by=by,
+        include=names(include),
+        exclude=names(exclude),
+        suffix=suffix,
+        overwrite=overwrite,
+        jobs=jobs,
     )
     if by:
         lines = [["null" if value is None else value, f"{count:,}"] for value, count in done.counts.items()]

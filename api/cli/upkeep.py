@@ -27,7 +27,14 @@ def history(store: Store, json: Json = False) -> None:
         typer.echo(dumps(commits, ensure_ascii=False, indent=2))
         return
     lines = [
-        [c["version"], c["time"], c["operation"], c.get("rows", ""), ",".join(c.get("columns", ())), ",".join(c["tags"])]
+        [
+            c["version"],
+            c["time"],
+            c["operation"],
+            c.get("rows", ""),
+            ",".join(c.get("columns", ())),
+            ",".join(c["tags"]),
+        ]
         for c in commits
     ]
     output.print_rows(["version", "time", "operation", "rows", "columns", "tags"], lines)
@@ -79,7 +86,9 @@ def diff(
     if rows:
         typer.echo(found.write_ndjson(), nl=False)
         return
-    typer.echo(", ".join(f"{(found['change'] == kind).sum():,} {kind}" for kind in ("added", "removed", "changed")))
+    typer.echo(
+        ", ".join(f"{(found['change'] == kind).sum():,} {kind}" for kind in ("added", "removed", "changed"))
+    )
     for name, count in found["columns"].explode().drop_nulls().value_counts().sort("columns").iter_rows():
         typer.echo(output.visible(f"  {name}: {count:,} rows"))
 
@@ -98,14 +107,21 @@ def compact(
 
     Example: audiolake compact corpus --min-dead 0.5
     """
-    dataset = al.open(store).compact(min_dead=min_dead, shuffle=shuffle, seed=seed, shard_size=shard_size, jobs=jobs, engine=engine)
-    report("Repacked {shards_repacked:,} shards and merged {files_merged:,} files; vacuum frees the old ones", dataset)
+    dataset = al.open(store).compact(
+        min_dead=min_dead, shuffle=shuffle, seed=seed, shard_size=shard_size, jobs=jobs, engine=engine
+    )
+    report(
+        "Repacked {shards_repacked:,} shards and merged {files_merged:,} files; vacuum frees the old ones",
+        dataset,
+    )
 
 
 @app.command()
 def vacuum(
     store: Store,
-    keep: Annotated[str, Option(metavar="TIME", help="How long a replaced version stays; 0 for not at all.")] = "7d",
+    keep: Annotated[
+        str, Option(metavar="TIME", help="How long a replaced version stays; 0 for not at all.")
+    ] = "7d",
     dry_run: Annotated[bool, Option("--dry-run", help="Only list the files.")] = False,
 ) -> None:
     """Remove the files that only old versions need. This cannot be undone.
@@ -115,9 +131,13 @@ def vacuum(
     done = al.open(store).vacuum(keep, dry_run=dry_run)
     for name in done.files if dry_run else ():
         typer.echo(name)
-    typer.echo(f"{'Would remove' if dry_run else 'Removed'} {len(done.files):,} files ({format_size(done.bytes)}).")
+    typer.echo(
+        f"{'Would remove' if dry_run else 'Removed'} {len(done.files):,} files ({format_size(done.bytes)})."
+    )
     if recent := sum(why == "recent" for why in done.kept.values()):
-        typer.echo(f"Kept {recent:,} versions replaced in the last {keep}, with their deleted rows; --keep 0 would not.")
+        typer.echo(
+            f"Kept {recent:,} versions replaced in the last {keep}, with their deleted rows; --keep 0 would not."
+        )
     for version, why in done.kept.items():
         if why != "recent":
             typer.echo(f"Kept version {version}: {why}.")

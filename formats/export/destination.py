@@ -20,7 +20,9 @@ def contains(folder: str, path: str) -> bool:
 
 
 @contextmanager
-def drafted(out: str, names: Sequence[str] | None, *, overwrite: bool, inputs: Sequence[str]) -> Iterator[str]:
+def drafted(
+    out: str, names: Sequence[str] | None, *, overwrite: bool, inputs: Sequence[str]
+) -> Iterator[str]:
     """Give a hidden folder that becomes `out`; or with `names`, whose entries of those names go beside it."""
     parent, own = posixpath.split(out)
     targets = [storage.join(parent, name) for name in names or [own]]
@@ -29,7 +31,9 @@ def drafted(out: str, names: Sequence[str] | None, *, overwrite: bool, inputs: S
             raise UsageError(f"{target} exists. Choose another place, or pass --overwrite to replace it.")
         needed = next((path for path in (*inputs, os.getcwd()) if contains(target, path)), None)
         if needed or any(name.endswith(MARKER) for name, _ in storage.files_under(target)):
-            raise UsageError(f"{target} holds {needed or 'a store'}, so it is not replaced. Choose another place.")
+            raise UsageError(
+                f"{target} holds {needed or 'a store'}, so it is not replaced. Choose another place."
+            )
     mark = f".{own[:100]}.{uuid.uuid4().hex[:12]}"
     draft, old = (storage.join(parent, f"{mark}.{end}") for end in ("tmp", "old"))
     storage.make_folder(draft)

@@ -35,15 +35,25 @@ def groups(selection: Selection, by: str | None, shards: int | None, *, sized: b
     value = f"{engine.name(by)}::VARCHAR" if by else "NULL"
     with selection.connect() as connection:
         size = f"sum({_BYTES})" if sized and not shards else "0"
-        found = engine.run(connection, f"SELECT {value}, count(*), {size} FROM manifest GROUP BY 1 ORDER BY 1")
+        found = engine.run(
+            connection, f"SELECT {value}, count(*), {size} FROM manifest GROUP BY 1 ORDER BY 1"
+        )
     folders, result = Folders(), []
     for text, rows, total in found:
         count = min(shards or int(total // SHARD_BYTES) + 1, rows)
-        result.append(Group(text, folders.name(text) if by else "", [rows // count + (i < rows % count) for i in range(count)]))
+        result.append(
+            Group(
+                text,
+                folders.name(text) if by else "",
+                [rows // count + (i < rows % count) for i in range(count)],
+            )
+        )
     return result
 
 
-def _tables(selection: Selection, columns: Sequence[str], by: str | None, seed: int | None) -> Iterator[pa.Table]:
+def _tables(
+    selection: Selection, columns: Sequence[str], by: str | None, seed: int | None
+) -> Iterator[pa.Table]:
     if by is None and seed is None:
         yield from selection.tables(columns)
         return
@@ -58,7 +68,14 @@ def _tables(selection: Selection, columns: Sequence[str], by: str | None, seed: 
 
 
 def tasks(
-    job: Job, selection: Selection, columns: Sequence[str], planned: Sequence[Group], by: str | None, seed: int | None, *, reads_audio: bool
+    job: Job,
+    selection: Selection,
+    columns: Sequence[str],
+    planned: Sequence[Group],
+    by: str | None,
+    seed: int | None,
+    *,
+    reads_audio: bool,
 ) -> Iterator[list[Piece]]:
     """Yield the pieces, several to a task where they are small."""
     tables, table = _tables(selection, columns, by, seed), pa.table({})
@@ -75,7 +92,15 @@ def tasks(
                     ends, done = np.cumsum(costs), 0.0
                 count = min(max(int(ends.searchsorted(done + 1 - load, "right")), 1), left)
                 # `take`, since a slice would be pickled with all its neighbours.
-                task.append(Piece(job, table.slice(0, count).take(np.arange(count)), group.folder, shard, len(group.counts)))
+                task.append(
+                    Piece(
+                        job,
+                        table.slice(0, count).take(np.arange(count)),
+                        group.folder,
+                        shard,
+                        len(group.counts),
+                    )
+                )
                 load, done = load + ends[count - 1] - done + 0.002, ends[count - 1]
                 table, ends, left = table.slice(count), ends[count:], left - count
                 if load >= 0.9:

@@ -67,11 +67,22 @@ class _Appender:
 
 
 def reshard(
-    paths: Sequence[str], out: str, *, size: int | None, shards: int | None, by: str | None, include: Collection[str],
-    exclude: Collection[str], suffix: str | None, overwrite: bool, jobs: int,
+    paths: Sequence[str],
+    out: str,
+    *,
+    size: int | None,
+    shards: int | None,
+    by: str | None,
+    include: Collection[str],
+    exclude: Collection[str],
+    suffix: str | None,
+    overwrite: bool,
+    jobs: int,
 ) -> Resharded:
     if (size and shards) or not (size or shards or by) or ((include or exclude) and not by):
-        raise UsageError("Give --size or --shards, or --by with either or neither. --include and --exclude need --by.")
+        raise UsageError(
+            "Give --size or --shards, or --by with either or neither. --include and --exclude need --by."
+        )
     if storage.is_remote(out):
         raise UsageError("reshard writes to a local folder. Write there, and copy it to S3.")
     for path in paths:
@@ -110,14 +121,24 @@ def reshard(
             _deal(outputs[value], data, ends, size, suffix, appender)
         appender.flush()
         if not counts:
-            cause = f"no line has such a {by}. Check --include and --exclude" if left_out else "it is empty. Check it"
+            cause = (
+                f"no line has such a {by}. Check --include and --exclude"
+                if left_out
+                else "it is empty. Check it"
+            )
             raise DataError(f"{paths[0]}: {cause}.")
         if by and set(counts) == {None} and not left_out:
-            raise UsageError(f"No line has the field {by!r}. Name a nested one as in supervisions.0.language.")
-    return Resharded(sum(output.index + 1 for output in outputs.values()), dict(counts.most_common()), left_out)
+            raise UsageError(
+                f"No line has the field {by!r}. Name a nested one as in supervisions.0.language."
+            )
+    return Resharded(
+        sum(output.index + 1 for output in outputs.values()), dict(counts.most_common()), left_out
+    )
 
 
-def _deal(output: _Output, data: memoryview, ends: np.ndarray, size: int | None, suffix: str, appender: _Appender) -> None:
+def _deal(
+    output: _Output, data: memoryview, ends: np.ndarray, size: int | None, suffix: str, appender: _Appender
+) -> None:
     start = 0
     while len(ends):
         count = len(ends)
@@ -151,13 +172,19 @@ def _runs(paths: Sequence[str], by: str | None) -> Iterator[tuple[str | None, me
             continue
         offsets = pa.py_buffer(np.concatenate([[0], ends]).astype(np.int64))
         lines = pa.Array.from_buffers(pa.large_binary(), len(ends), [None, offsets, pa.py_buffer(block.data)])
-        values = _values(lines, by, block.path, block.line_numbers()[filled]).dictionary_encode(null_encoding="encode")
+        values = _values(lines, by, block.path, block.line_numbers()[filled]).dictionary_encode(
+            null_encoding="encode"
+        )
         codes = values.indices.to_numpy()
         lines = lines.take(np.argsort(codes, kind="stable"))
         bounds = np.concatenate([[0], np.cumsum(pc.binary_length(lines).to_numpy())])
         sorted_data, first = memoryview(lines.buffers()[2]), 0
         for value, count in zip(values.dictionary.to_pylist(), np.bincount(codes).tolist(), strict=True):
-            yield value, sorted_data[bounds[first] : bounds[first + count]], bounds[first + 1 : first + count + 1] - bounds[first]
+            yield (
+                value,
+                sorted_data[bounds[first] : bounds[first + count]],
+                bounds[first + 1 : first + count + 1] - bounds[first],
+            )
             first += count
 
 
@@ -166,7 +193,9 @@ def _values(lines: pa.Array, by: str, path: str, numbers: np.ndarray) -> pa.Arra
     import duckdb
 
     places = [[by], by.split("."), ["supervisions", "0", by], ["custom", by]]  # the last two are Lhotse's
-    pointers = list(dict.fromkeys("".join("/" + s.replace("~", "~0").replace("/", "~1") for s in p) for p in places))
+    pointers = list(
+        dict.fromkeys("".join("/" + s.replace("~", "~0").replace("/", "~1") for s in p) for p in places)
+    )
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         connection.register("lines", pa.table({"line": lines}))
         query = "SELECT list_filter(try(json_extract_string(decode(line), $1)), lambda v: v IS NOT NULL) FROM lines"
@@ -180,7 +209,9 @@ def _values(lines: pa.Array, by: str, path: str, numbers: np.ndarray) -> pa.Arra
         try:
             record = jsonl.load_object(lines[index].as_py().strip().removeprefix(b"\xef\xbb\xbf"))
         except ValueError as error:
-            raise DataError(f"{path}:{numbers[index]}: {str(error).replace(text.NOT_UTF8, 'the text is not UTF-8. Convert it')}.") from None
+            raise DataError(
+                f"{path}:{numbers[index]}: {str(error).replace(text.NOT_UTF8, 'the text is not UTF-8. Convert it')}."
+            ) from None
         value = next((v for place in places if (v := _at(record, place)) is not None), None)
         texts[index] = value if value is None or isinstance(value, str) else orjson.dumps(value).decode()
     return pa.array(texts, pa.string())

@@ -51,13 +51,25 @@ class Exported(NamedTuple):
 
 
 def export(
-    selection: Selection, out: str, *, format: str | None, columns: Sequence[str] | None, shards: int | None,
-    by: str | None, seed: int | None, codec: str | None, sample_rate: int | None, overwrite: bool, pool: Pool,
+    selection: Selection,
+    out: str,
+    *,
+    format: str | None,
+    columns: Sequence[str] | None,
+    shards: int | None,
+    by: str | None,
+    seed: int | None,
+    codec: str | None,
+    sample_rate: int | None,
+    overwrite: bool,
+    pool: Pool,
 ) -> Exported:
     """`Dataset.export` explains the options. A `seed` shuffles."""
     snapshot, (parent, name) = selection.snapshot, posixpath.split(out)
     is_file = bool(re.search(_FILE_NAME, name))
-    format = format or next((f for f, writer in WRITERS.items() if name.lower().endswith(writer.suffixes)), None)
+    format = format or next(
+        (f for f, writer in WRITERS.items() if name.lower().endswith(writer.suffixes)), None
+    )
     if format is None:
         raise UsageError(f"Choose a --format: {', '.join(WRITERS)}.")
     check_choice("--format", format, WRITERS)
@@ -65,9 +77,13 @@ def export(
     check_coding(codec, sample_rate)
     writer = WRITERS[format]
     if is_file and (by or (shards or 1) > 1 or not name.lower().endswith(writer.suffixes)):
-        raise UsageError(f"This export as {format} cannot be the one file {name}. Name a folder, with no suffix.")
+        raise UsageError(
+            f"This export as {format} cannot be the one file {name}. Name a folder, with no suffix."
+        )
     if writer.is_table and (codec or sample_rate):
-        raise UsageError(f"{format} holds no audio, so --codec and --sample-rate do nothing. Choose another format.")
+        raise UsageError(
+            f"{format} holds no audio, so --codec and --sample-rate do nothing. Choose another format."
+        )
     if destination.contains(snapshot.root, out):
         raise UsageError(f"{out} is inside the store. Export to another place.")
     chosen = [existing(snapshot.schema, column) for column in columns or snapshot.schema.names]
@@ -86,7 +102,15 @@ def export(
         _Files(AUDIO_GROUP_ROWS if writer.holds_audio else None) as files,
     ):
         progress.stage("Exporting", len(selection))
-        job = Job(snapshot.root, draft, parent if is_file else out, audio_folder, name if is_file else None, codec, sample_rate)
+        job = Job(
+            snapshot.root,
+            draft,
+            parent if is_file else out,
+            audio_folder,
+            name if is_file else None,
+            codec,
+            sample_rate,
+        )
         reads_audio = writer.holds_audio or (not writer.is_table and _copies_audio(selection, job))
         tasks = pieces.tasks(job, selection, chosen, planned, by, seed, reads_audio=reads_audio)
         for results in pool.map(partial(_write, writer), tasks):
@@ -97,7 +121,11 @@ def export(
         files.append({})
         for group in planned if writer.finish else ():
             assert writer.finish
-            notes.update(writer.finish(storage.join(draft, group.folder), storage.join(out, group.folder), group.counts))
+            notes.update(
+                writer.finish(
+                    storage.join(draft, group.folder), storage.join(out, group.folder), group.counts
+                )
+            )
     for note in sorted(notes):
         logger.warning("%s", note)
     folders = {group.value: group.folder for group in planned if by}
@@ -114,7 +142,11 @@ def _linked_under(selection: Selection, out: str) -> list[str]:
 
 def _copies_audio(selection: Selection, job: Job) -> bool:
     with selection.connect() as connection:
-        return bool(job.codec or job.sample_rate or engine.run(connection, "SELECT 1 FROM manifest WHERE audio.offset > 0 LIMIT 1"))
+        return bool(
+            job.codec
+            or job.sample_rate
+            or engine.run(connection, "SELECT 1 FROM manifest WHERE audio.offset > 0 LIMIT 1")
+        )
 
 
 def _write(writer: Writer, task: list[Piece]) -> list[tuple[str, int, Fragments, set[str]]]:
@@ -123,7 +155,10 @@ def _write(writer: Writer, task: list[Piece]) -> list[tuple[str, int, Fragments,
         fragments = writer.write(piece)
         if any(".json" in name for name in fragments) or writer is webdataset.WRITER:
             piece.note_what_json_changes()
-        packed = {name: compressed(name, data) if isinstance(data, bytes) else data for name, data in fragments.items()}
+        packed = {
+            name: compressed(name, data) if isinstance(data, bytes) else data
+            for name, data in fragments.items()
+        }
         results.append((piece.folder, len(piece.table), packed, piece.notes))
     return results
 

@@ -51,7 +51,9 @@ def ingest(
     check_coding(codec, sample_rate)
     check_positive("--bitrate", bitrate)
     if link and (codec or sample_rate):
-        raise UsageError("--link leaves audio as it is, so it cannot go with --codec or --sample-rate. Drop one.")
+        raise UsageError(
+            "--link leaves audio as it is, so it cannot go with --codec or --sample-rate. Drop one."
+        )
     if reserved := {name.lower() for name in constants} & {"id", "duration", "audio", "supervisions", ""}:
         raise UsageError(f"--set cannot set the column {reserved.pop()!r}. Choose another name.")
     if trust_audio and not reading.probe:

@@ -14,7 +14,17 @@ from audiolake.formats.source import REFERENCE, Chunk, Reject, Rows, references
 from audiolake.store.audio.sniff import sniff
 from audiolake.store.blob import Blob
 from audiolake.store.errors import DataError
-from audiolake.store.schema import SUPERVISION, is_list, relist, struct_of, TEXT_COLUMNS, cast, check_names, fields_of, storable
+from audiolake.store.schema import (
+    SUPERVISION,
+    TEXT_COLUMNS,
+    cast,
+    check_names,
+    fields_of,
+    is_list,
+    relist,
+    storable,
+    struct_of,
+)
 
 LINE = "__line"
 MAX_SECONDS = 1e9
@@ -126,7 +136,9 @@ def _type_supervisions(rows: Rows) -> None:
     if is_list(column.type) and {"start", "duration"} <= set(fields := fields_of(column.flatten())):
         if "channel" in fields:
             fields["channel"] = to_channels(fields["channel"])
-        kind = pa.struct([*SUPERVISION, *((n, v.type) for n, v in fields.items() if n not in SUPERVISION.names)])
+        kind = pa.struct(
+            [*SUPERVISION, *((n, v.type) for n, v in fields.items() if n not in SUPERVISION.names)]
+        )
         with suppress(pa.ArrowException):
             rows.put("supervisions", relist(column, struct_of(kind, len(fields["start"]), **fields)))
             return

@@ -10,7 +10,7 @@ from audiolake.formats.parsing import columns, jsonl, locate, tar, text
 from audiolake.formats.parsing.text import Block
 from audiolake.formats.parsing.values import merged, set_aside, to_seconds, to_text
 from audiolake.formats.readers import nemo_tars, rttm
-from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows, references
+from audiolake.formats.source import Chunk, Embed, ReadOptions, Rows, files_in, references
 from audiolake.store import storage
 from audiolake.store.errors import DataError
 from audiolake.store.snapshot import digest
@@ -20,8 +20,12 @@ PATH_FIELDS = ("audio_filepath", "audio_filename")
 
 def detect(path: str) -> bool:
     if storage.is_folder(path):
-        return any(map(detect, nemo_tars.manifests_in(path)[:1]))
+        return any(map(detect, _manifests_in(path)[:1]))
     return bool(jsonl.first_keys(path) & set(PATH_FIELDS))
+
+
+def _manifests_in(folder: str) -> list[str]:
+    return nemo_tars.manifests_in(folder) or files_in(folder, r"\.jsonl?(\.gz|\.zst)?$", detect)
 
 
 def is_tarred(path: str) -> bool:
@@ -33,9 +37,9 @@ def chunks(paths: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
     named = [path for path in paths if tar.is_tar_name(path)]
     given = [path for path in paths if path not in named]
     for path in given or list(dict.fromkeys(name.rpartition("/")[0] for name in named)):
-        manifests = nemo_tars.manifests_in(path) if storage.is_folder(path) else [path]
+        manifests = _manifests_in(path) if storage.is_folder(path) else [path]
         if not manifests:
-            raise DataError(f"{path} holds no {nemo_tars.MANIFEST}. Name the manifest itself.")
+            raise DataError(f"{path} holds no NeMo manifest. Name the manifest itself.")
         for manifest in manifests:
             beside = nemo_tars.tars_beside(manifest, options.root) if is_tarred(manifest) else []
             tars = nemo_tars.numbered(named or beside)

@@ -78,7 +78,9 @@ def own_bytes(job: Job, row: Row, column: str = "audio", *, for_soundfile: bool 
         if is_whole and (job.codec or target != rate):
             blob = clips.open_audio(job.root, audio)
             with encode.transcode(blob, probe(blob), job.codec, job.sample_rate) as (coded, found):
-                return Encoded(bytes(coded.whole()), found.format, found.sample_rate, found.channels, found.frames)
+                return Encoded(
+                    bytes(coded.whole()), found.format, found.sample_rate, found.channels, found.frames
+                )
         if is_whole:
             data = bytes(clips.open_audio(job.root, audio).whole())
             if not for_soundfile or _soundfile_reads(data, frames):
@@ -86,10 +88,20 @@ def own_bytes(job: Job, row: Row, column: str = "audio", *, for_soundfile: bool 
         blob = Blob(encode.encode_exactly(Clip(job.root, audio).read(), rate))
         codec = job.codec or ("wav" if audio["format"] == "wav" else None)
         with encode.transcode(blob, probe(blob), codec, job.sample_rate) as (coded, found):
-            return Encoded(bytes(coded.whole()), found.format, found.sample_rate, found.channels, found.frames)
+            return Encoded(
+                bytes(coded.whole()), found.format, found.sample_rate, found.channels, found.frames
+            )
 
 
-def in_a_file(job: Job, row: Row, column: str = "audio", *, alone: bool = False, picks: bool = False, measured: bool = False) -> Placed:
+def in_a_file(
+    job: Job,
+    row: Row,
+    column: str = "audio",
+    *,
+    alone: bool = False,
+    picks: bool = False,
+    measured: bool = False,
+) -> Placed:
     """Return a file that holds the row's audio: the linked one, or its recording, written out once.
 
     With `alone` the file holds nothing else. Unless the format `picks` channels, it holds no others.
@@ -117,7 +129,11 @@ def in_a_file(job: Job, row: Row, column: str = "audio", *, alone: bool = False,
         elif not is_file:
             name = f"{stem}.{audio['format']}"
             is_there = storage.stat(_place(job.draft, job, name))
-            path = _place(job.final, job, name) if is_there else _save(job, name, clips.open_audio(job.root, audio, whole=False))
+            path = (
+                _place(job.final, job, name)
+                if is_there
+                else _save(job, name, clips.open_audio(job.root, audio, whole=False))
+            )
         return Placed(path, start, duration, is_whole, rate, channels, total, _picked(audio))
 
 

@@ -45,7 +45,9 @@ def _folder(piece: Piece) -> Fragments:
                 line[key] = f"{stem}.{audio.format}"
                 storage.write(storage.join(folder, line[key]), audio.data, flush=False)
                 if column == "audio" and row.get("text") is not None:
-                    storage.write(storage.join(folder, f"{stem}.txt"), f"{row['text']}\n".encode(), flush=False)
+                    storage.write(
+                        storage.join(folder, f"{stem}.txt"), f"{row['text']}\n".encode(), flush=False
+                    )
         lines.append(line)
     return {f"{under}metadata.jsonl": json_lines(lines)}
 

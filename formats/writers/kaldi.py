@@ -44,7 +44,9 @@ def _write(piece: Piece) -> Fragments:
     for row in piece.rows():
         place, text = in_a_file(job, row), row.get("text")
         if text and (line := " ".join(text.splitlines()).strip()) != text:
-            piece.notes.add("Kaldi has one line for a transcript, so line breaks and outer blanks were removed.")
+            piece.notes.add(
+                "Kaldi has one line for a transcript, so line breaks and outer blanks were removed."
+            )
             text = line
         stem = re.sub(r"\W", "_", posixpath.splitext(posixpath.basename(place.path))[0]).strip("_")
         found.append(
@@ -53,7 +55,9 @@ def _write(piece: Piece) -> Fragments:
             | {"recording": f"{stem}-{digest(place.path)[:8]}", "duration": place.duration}
             | {"span": f"{place.start:.7f} {place.start + place.duration:.7f}"}
         )
-    return {f"{'' if piece.shards == 1 else f'{piece.shard + 1}/'}{_DRAFT}": pa.Table.from_pylist(found, _ROWS)}
+    return {
+        f"{'' if piece.shards == 1 else f'{piece.shard + 1}/'}{_DRAFT}": pa.Table.from_pylist(found, _ROWS)
+    }
 
 
 def _finish(top: str, final: str, counts: list[int]) -> Iterator[str]:
@@ -64,7 +68,9 @@ def _finish(top: str, final: str, counts: list[int]) -> Iterator[str]:
             source = engine.literal(engine.file_name(connection, draft, stat.size))
             rows = f"(SELECT * REPLACE (coalesce(speaker, id) AS speaker) FROM read_parquet({source}, hive_partitioning = false))"
             for key in ("id", "speaker || '-' || id", "speaker || '!' || id"):
-                engine.run(connection, f"CREATE OR REPLACE VIEW utterances AS SELECT *, {key} AS key FROM {rows}")
+                engine.run(
+                    connection, f"CREATE OR REPLACE VIEW utterances AS SELECT *, {key} AS key FROM {rows}"
+                )
                 disorder = "speaker < lag(speaker) OVER (ORDER BY key) OR key = lag(key) OVER (ORDER BY key)"
                 if not engine.run(connection, f"SELECT 1 FROM utterances QUALIFY {disorder} LIMIT 1"):
                     break

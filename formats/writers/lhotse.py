@@ -95,12 +95,19 @@ def _shar(piece: Piece) -> Fragments:
                 tars[field] += [tar_member(f"{id}.nodata", b""), tar_member(f"{id}.nometa", b"")]
                 continue
             audio = own_bytes(piece.job, row, column, for_soundfile=True)
-            place = Placed("", 0.0, audio.frames / audio.rate, True, audio.rate, audio.channels, audio.frames, None)
+            place = Placed(
+                "", 0.0, audio.frames / audio.rate, True, audio.rate, audio.channels, audio.frames, None
+            )
             found[column] = place, (recording := _recording(row.get("recording_id") or id, place, "shar"))
-            tars[field] += [tar_member(f"{id}.{audio.format}", audio.data), tar_member(f"{id}.json", to_json(recording))]
+            tars[field] += [
+                tar_member(f"{id}.{audio.format}", audio.data),
+                tar_member(f"{id}.json", to_json(recording)),
+            ]
             custom |= {} if column == "audio" else {field: recording, f"{field}_unaligned": True}
         cuts.append(_cut(piece, row, *found["audio"], custom))
-    fragments: Fragments = {f"{field}.{piece.shard:06d}.tar": b"".join(parts) for field, parts in tars.items()}
+    fragments: Fragments = {
+        f"{field}.{piece.shard:06d}.tar": b"".join(parts) for field, parts in tars.items()
+    }
     return fragments | {f"cuts.{piece.shard:06d}.jsonl.gz": json_lines(cuts)}
 
 

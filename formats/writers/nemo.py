@@ -18,7 +18,9 @@ _RESERVED = (
 
 
 def _labels(piece: Piece, row: Row) -> Row:
-    return {"lang" if name == "language" else name: value for name, value in piece.labels(row, "duration").items()}
+    return {
+        "lang" if name == "language" else name: value for name, value in piece.labels(row, "duration").items()
+    }
 
 
 def _plain(piece: Piece) -> Fragments:

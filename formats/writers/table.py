@@ -16,7 +16,9 @@ def _rooted(piece: Piece) -> pa.Table:
         fields = fields_of(column)
         absolute = pc.binary_join_element_wise(piece.job.root, fields["path"], "/")
         fields["path"] = pc.if_else(pc.starts_with(fields["path"], "shards/"), absolute, fields["path"])
-        table = table.set_column(table.column_names.index(name), name, struct_of(AUDIO, len(column), column.is_null(), **fields))
+        table = table.set_column(
+            table.column_names.index(name), name, struct_of(AUDIO, len(column), column.is_null(), **fields)
+        )
     return table
 
 

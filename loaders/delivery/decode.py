@@ -13,11 +13,10 @@ from audiolake.loaders.delivery import crops, padding
 from audiolake.loaders.delivery.form import Form
 from audiolake.loaders.delivery.gather import Job
 from audiolake.loaders.examples import mixed_rates
-from audiolake.store.clips import rate_key
 from audiolake.loaders.planner import hashing
 from audiolake.store import clips, storage
 from audiolake.store.audio.encode import resampled_length
-from audiolake.store.clips import Audio, Clip
+from audiolake.store.clips import Audio, Clip, rate_key
 from audiolake.store.errors import AudioError, UsageError
 from audiolake.store.schema import AUDIO, fields_of, is_list
 from audiolake.store.units import to_frames

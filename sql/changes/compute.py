@@ -37,7 +37,9 @@ class Work:
     skips: bool = False
 
 
-def compute(selection: Selection, work: Work, pool: Pool, operation: str, restart: bool) -> tuple[Snapshot, Facts]:
+def compute(
+    selection: Selection, work: Work, pool: Pool, operation: str, restart: bool
+) -> tuple[Snapshot, Facts]:
     selection = latest(selection)
     snapshot = selection.snapshot
     columns = [existing(snapshot.schema, name) for name in work.columns or snapshot.schema.names]
@@ -50,15 +52,23 @@ def compute(selection: Selection, work: Work, pool: Pool, operation: str, restar
         with pool, Progress() as progress:
             progress.stage("Computing", len(selection))
             run = partial(_run, work, snapshot.root, folder, restart)
-            for path, found, rows, failures, was_done in pool.map(run, _tasks(selection, columns, work.batch_size)):
+            for path, found, rows, failures, was_done in pool.map(
+                run, _tasks(selection, columns, work.batch_size)
+            ):
                 check_settable(snapshot.schema, found.names)
                 receipts.append(path)
-                schema, reused, skipped = unify_schemas([schema, found]), reused + rows * was_done, skipped + len(failures)
+                schema, reused, skipped = (
+                    unify_schemas([schema, found]),
+                    reused + rows * was_done,
+                    skipped + len(failures),
+                )
                 for failure in failures:
                     logger.warning("Skipped: %s", failure)
                 progress.advance(rows)
         if reused:
-            logger.warning("Kept %s rows of an interrupted run; restart=True computes them anew.", f"{reused:,}")
+            logger.warning(
+                "Kept %s rows of an interrupted run; restart=True computes them anew.", f"{reused:,}"
+            )
 
         def results() -> pa.RecordBatchReader:
             batches = (batch for path in receipts for batch in conform(_read(path), schema).to_batches())
@@ -67,7 +77,9 @@ def compute(selection: Selection, work: Work, pool: Pool, operation: str, restar
         facts: Facts = {"rows": 0, "columns": []}
         if len(selection) > skipped:
             # By id and without the filters, which the new columns or other writers may have outdated.
-            snapshot, facts = transact(Selection(snapshot), operation, partial(merge.merge, results, "id", "fail"))
+            snapshot, facts = transact(
+                Selection(snapshot), operation, partial(merge.merge, results, "id", "fail")
+            )
         storage.remove_tree(folder)
     return snapshot, facts | {"skipped": skipped, "reused": reused}
 
@@ -110,7 +122,9 @@ def _read(path: str) -> pa.Table:
     return pa.ipc.open_stream(storage.read(path)).read_all()
 
 
-def _run(work: Work, root: str, folder: str, restart: bool, table: pa.Table) -> tuple[str, pa.Schema, int, list[str], bool]:
+def _run(
+    work: Work, root: str, folder: str, restart: bool, table: pa.Table
+) -> tuple[str, pa.Schema, int, list[str], bool]:
     rows = table.to_pylist()
     path = storage.join(folder, hashlib.sha256(ascii(rows).encode()).hexdigest()[:32])
     if not restart and storage.stat(path) and len(earlier := _read(path)) == len(rows):
@@ -120,7 +134,11 @@ def _run(work: Work, root: str, folder: str, restart: bool, table: pa.Table) -> 
         examples = []
         for row in rows[start : start + (work.batch_size or 1)]:
             try:
-                examples.append(clips.decode_row(root, dict(row), audio_columns(table.schema), work.sample_rate, work.channels))
+                examples.append(
+                    clips.decode_row(
+                        root, dict(row), audio_columns(table.schema), work.sample_rate, work.channels
+                    )
+                )
             except DataError as error:
                 if not work.skips:
                     raise
@@ -134,7 +152,9 @@ def _run(work: Work, root: str, folder: str, restart: bool, table: pa.Table) -> 
         try:
             columns[name] = pa.array([_plain(result.get(name)) for result in results])
         except (pa.ArrowException, OverflowError) as error:
-            raise UsageError(f"The function's {name!r} fits no column, near the row {ids[0]!r} ({error}). Return one type.") from None
+            raise UsageError(
+                f"The function's {name!r} fits no column, near the row {ids[0]!r} ({error}). Return one type."
+            ) from None
     found = pa.table(columns)
     with storage.create(path) as file, pa.ipc.new_stream(file, found.schema) as writer:
         writer.write_table(found)
@@ -146,12 +166,20 @@ def _call(work: Work, examples: list[dict[str, Any]]) -> list[Mapping[str, Any]]
     try:
         result = work.function(examples) if work.batch_size else [work.function(examples[0])]
     except Exception as error:
-        error.add_note(f"Raised {'in the batch that starts ' if work.batch_size else ''}at the row {first!r}.")
+        error.add_note(
+            f"Raised {'in the batch that starts ' if work.batch_size else ''}at the row {first!r}."
+        )
         raise
     if isinstance(result, Mapping) and all(len(values) == len(examples) for values in result.values()):
         result = [{name: values[i] for name, values in result.items()} for i in range(len(examples))]
-    if not isinstance(result, list) or len(result) != len(examples) or not all(isinstance(r, Mapping) for r in result):
-        raise UsageError(f"The function must return a dict of new columns for each example, and did not at {first!r}.")
+    if (
+        not isinstance(result, list)
+        or len(result) != len(examples)
+        or not all(isinstance(r, Mapping) for r in result)
+    ):
+        raise UsageError(
+            f"The function must return a dict of new columns for each example, and did not at {first!r}."
+        )
     return result
 
 

@@ -14,7 +14,17 @@ from audiolake.sql.selection import Selection
 from audiolake.store import parquet
 from audiolake.store.audio.levels import MEASURES
 from audiolake.store.errors import UsageError
-from audiolake.store.schema import AUDIO, TEXT_COLUMNS, audio_columns, conform, fields_of, flat, is_list, relist, struct_of
+from audiolake.store.schema import (
+    AUDIO,
+    TEXT_COLUMNS,
+    audio_columns,
+    conform,
+    fields_of,
+    flat,
+    is_list,
+    relist,
+    struct_of,
+)
 from audiolake.store.units import END_TOLERANCE
 
 STEP_SECONDS = 100 * 3600  # of audio that is cut at a time
@@ -30,7 +40,9 @@ class Pieces(NamedTuple):
     owner: np.ndarray  # the piece that gets each of them, ascending
 
 
-def cut(window: float | None, hop: float | None, min_duration: float, selection: Selection, draft: Draft) -> Facts:
+def cut(
+    window: float | None, hop: float | None, min_duration: float, selection: Selection, draft: Draft
+) -> Facts:
     """Replace rows by windows or, with no `window`, by their supervisions. A row that gives no piece stays."""
     has_turns = "supervisions" in draft.schema.names and is_list(draft.schema.field("supervisions").type)
     if window is None and not has_turns:
@@ -59,7 +71,9 @@ def cut(window: float | None, hop: float | None, min_duration: float, selection:
                 whole = np.setdiff1d(np.arange(count), pieces.row)
                 facts["rows"] += count - len(whole)
                 facts["pieces"] += len(pieces.row)
-                both = pa.concat_tables([table.take(whole), _rows(table, turns, pieces, window is None, own_ids)])
+                both = pa.concat_tables(
+                    [table.take(whole), _rows(table, turns, pieces, window is None, own_ids)]
+                )
                 yield both.take(np.argsort(np.concatenate([whole, pieces.row]), kind="stable"))
 
     for part, rows in selection.by_part():
@@ -97,7 +111,11 @@ def _spans(turns: pa.Array | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return np.empty(0, np.int64), np.empty(0), np.empty(0)
     fields = fields_of(turns.flatten())
     start = np.nan_to_num(_floats(fields["start"]))
-    return np.repeat(np.arange(len(turns)), _counts(turns)), start, start + np.nan_to_num(_floats(fields["duration"]))
+    return (
+        np.repeat(np.arange(len(turns)), _counts(turns)),
+        start,
+        start + np.nan_to_num(_floats(fields["duration"])),
+    )
 
 
 def _count_up(counts: np.ndarray) -> np.ndarray:
@@ -111,7 +129,13 @@ def _at_supervisions(seconds: np.ndarray, row: np.ndarray, start: np.ndarray, en
 
 
 def _at_windows(
-    window: float, hop: float, least: float, seconds: np.ndarray, row: np.ndarray, start: np.ndarray, end: np.ndarray
+    window: float,
+    hop: float,
+    least: float,
+    seconds: np.ndarray,
+    row: np.ndarray,
+    start: np.ndarray,
+    end: np.ndarray,
 ) -> Pieces:
     counts = np.ceil((seconds - window - EPSILON) / hop).astype(np.int64) + 1
     counts -= seconds - (counts - 1) * hop < max(least, SHORTEST)
@@ -127,7 +151,11 @@ def _at_windows(
 
 def _rows(table: pa.Table, turns: pa.Array | None, pieces: Pieces, at_turns: bool, own_ids: bool) -> pa.Table:
     # The supervisions of a long recording must not be copied for each of its pieces.
-    columns = {name: flat(table[name].take(pieces.row)) for name in table.column_names if name != "supervisions" or turns is None}
+    columns = {
+        name: flat(table[name].take(pieces.row))
+        for name in table.column_names
+        if name != "supervisions" or turns is None
+    }
     seconds = _floats(columns["duration"])
     for name in audio_columns(table.schema):
         columns[name], lasts = _narrowed(columns[name], pieces, seconds)
@@ -138,7 +166,12 @@ def _rows(table: pa.Table, turns: pa.Array | None, pieces: Pieces, at_turns: boo
     for name in ("text", *MEASURES):  # these described the whole
         columns.pop(name, None)
     if turns is not None:
-        moved = _moved(turns.flatten().take(pieces.turn), (pieces.start)[pieces.owner], pieces.end[pieces.owner], trim=not at_turns)
+        moved = _moved(
+            turns.flatten().take(pieces.turn),
+            (pieces.start)[pieces.owner],
+            pieces.end[pieces.owner],
+            trim=not at_turns,
+        )
         offsets = pa.array(pieces.owner.searchsorted(np.arange(len(pieces.row) + 1)), pa.int32())
         columns["supervisions"] = pa.ListArray.from_arrays(offsets, moved)
         fields = fields_of(moved)
@@ -150,7 +183,9 @@ def _rows(table: pa.Table, turns: pa.Array | None, pieces: Pieces, at_turns: boo
             start = _floats(fields["start"])
             over = start + _floats(fields["duration"]) - (pieces.end - pieces.start)[pieces.owner]
             inside = pa.array((start > -EPSILON) & (over < EPSILON))
-            text = pc.binary_join(pa.ListArray.from_arrays(offsets, pc.if_else(inside, fields["text"], None)), " ")
+            text = pc.binary_join(
+                pa.ListArray.from_arrays(offsets, pc.if_else(inside, fields["text"], None)), " "
+            )
             columns["text"] = pc.if_else(pc.equal(text, ""), None, text)
     return conform(pa.table(columns), table.schema)
 
@@ -167,7 +202,9 @@ def _narrowed(audio: pa.Array, pieces: Pieces, seconds: np.ndarray) -> tuple[pa.
     new = {"start": _floats(fields["start"]) + first, "frames": count}
     new |= {"start_seconds": origin + pieces.start, "end_seconds": origin + pieces.end}
     for name, values in new.items():
-        fields[name] = pc.if_else(in_step, pa.array(values, from_pandas=True).cast(fields[name].type), fields[name])
+        fields[name] = pc.if_else(
+            in_step, pa.array(values, from_pandas=True).cast(fields[name].type), fields[name]
+        )
     lasts = np.where(np.isnan(count), pieces.end - pieces.start, count / rate)
     return struct_of(AUDIO, len(audio), audio.is_null(), **fields), lasts
 
@@ -195,7 +232,9 @@ def _moved(turns: pa.Array, start: np.ndarray, end: np.ndarray, *, trim: bool) -
     fields["alignments"] = relist(lists, items)
     if trim:
         begins = _floats(inner["start"])
-        kept = ((begins >= 0) | (begins + _floats(inner["duration"]) > EPSILON)) & (begins < (end - start)[owner])
+        kept = ((begins >= 0) | (begins + _floats(inner["duration"]) > EPSILON)) & (
+            begins < (end - start)[owner]
+        )
         offsets = pa.array(owner[kept].searchsorted(np.arange(len(lists) + 1)), pa.int32())
         fields["alignments"] = pa.ListArray.from_arrays(offsets, items.filter(kept), mask=lists.is_null())
     return struct_of(turns.type, len(turns), **fields)

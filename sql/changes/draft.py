@@ -88,7 +88,10 @@ def latest(selection: Selection) -> Selection:
 
 
 def transact(
-    selection: Selection, operation: str, change: Callable[[Selection, Draft], Facts], needs: int | None = None
+    selection: Selection,
+    operation: str,
+    change: Callable[[Selection, Draft], Facts],
+    needs: int | None = None,
 ) -> tuple[Snapshot, Facts]:
     """Make a change in one commit, again on the newer version if another writer comes first.
 

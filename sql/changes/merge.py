@@ -25,20 +25,28 @@ def merge(table: Callable[[], Any], on: str, on_duplicate: str, selection: Selec
         names = connection.sql("FROM given").columns
         key = next((name for name in names if name.strip().lower() == on.lower()), None)
         if key is None:
-            raise UsageError(f"The table has no column {on!r}. Name its ids with --on, from: {', '.join(names)}.")
-        columns = {spelled(draft.schema, name): name for name in names if name != key and name.lower() != "id"}
+            raise UsageError(
+                f"The table has no column {on!r}. Name its ids with --on, from: {', '.join(names)}."
+            )
+        columns = {
+            spelled(draft.schema, name): name for name in names if name != key and name.lower() != "id"
+        }
         if not columns:
             raise UsageError(f"The table has only the column {key!r}, so there is nothing to merge.")
         check_settable(draft.schema, columns)
         values = ", ".join(f"{engine.name(old)} AS c{i}" for i, old in enumerate(columns.values()))
-        engine.run(connection, f"CREATE TABLE new AS SELECT {engine.name(key)}::VARCHAR AS id, {values} FROM given")
+        engine.run(
+            connection, f"CREATE TABLE new AS SELECT {engine.name(key)}::VARCHAR AS id, {values} FROM given"
+        )
         repeated = _drop_repeats(connection, len(columns), on_duplicate)
         selection.attach(connection, "manifest", positions=True)
         unmatched, examples = _count(connection, "SELECT id FROM new ANTI JOIN manifest USING (id)")
         values = ", ".join(f"new.c{i} AS {engine.name(name)}" for i, name in enumerate(columns))
         ((given,),) = engine.run(connection, "SELECT count(*) FROM new")
         if given and unmatched == given:
-            raise DataError(f"None of the table's {given:,} ids is among the rows. They look like {examples}. Check --on.")
+            raise DataError(
+                f"None of the table's {given:,} ids is among the rows. They look like {examples}. Check --on."
+            )
         select = f"SELECT {POSITION}, {values} FROM manifest JOIN new USING (id)"
         rows = patch(draft, connection, select, every_row=given - unmatched == draft.base.rows)
     facts = {"rows": rows, "columns": list(columns), "unmatched": unmatched, "repeated": repeated[0]}
@@ -47,9 +55,15 @@ def merge(table: Callable[[], Any], on: str, on_duplicate: str, selection: Selec
 
 def warn(facts: Facts) -> None:
     if facts["unmatched"]:
-        logger.warning("%s ids match no row and were left out, such as %s.", f"{facts['unmatched']:,}", facts["_unmatched"])
+        logger.warning(
+            "%s ids match no row and were left out, such as %s.",
+            f"{facts['unmatched']:,}",
+            facts["_unmatched"],
+        )
     if facts["repeated"]:
-        logger.warning("%s ids are repeated in the table, such as %s.", f"{facts['repeated']:,}", facts["_repeated"])
+        logger.warning(
+            "%s ids are repeated in the table, such as %s.", f"{facts['repeated']:,}", facts["_repeated"]
+        )
 
 
 def _count(connection: "Connection", ids: str) -> tuple[int, str]:
@@ -58,7 +72,10 @@ def _count(connection: "Connection", ids: str) -> tuple[int, str]:
 
 
 def _drop_repeats(connection: "Connection", width: int, on_duplicate: str) -> tuple[int, str]:
-    engine.run(connection, "CREATE TABLE twice AS SELECT id FROM new GROUP BY 1 HAVING count(*) > 1 AND id IS NOT NULL")
+    engine.run(
+        connection,
+        "CREATE TABLE twice AS SELECT id FROM new GROUP BY 1 HAVING count(*) > 1 AND id IS NOT NULL",
+    )
     repeated = _count(connection, "FROM twice")
     if repeated[0]:
         rows = "new SEMI JOIN twice USING (id)"

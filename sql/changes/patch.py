@@ -11,7 +11,17 @@ from audiolake.sql.changes.draft import Draft
 from audiolake.sql.selection import POSITION
 from audiolake.store import parquet
 from audiolake.store.errors import UsageError, check_choice
-from audiolake.store.schema import AUDIO, TEXT_COLUMNS, conform, describe, flat, is_number, settle, storable, unify
+from audiolake.store.schema import (
+    AUDIO,
+    TEXT_COLUMNS,
+    conform,
+    describe,
+    flat,
+    is_number,
+    settle,
+    storable,
+    unify,
+)
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
@@ -30,7 +40,9 @@ def existing(schema: pa.Schema, name: str) -> str:
 def check_settable(schema: pa.Schema, names: Iterable[str]) -> None:
     for name in names:
         if name == "duration" or (name in schema.names and schema.field(name).type == AUDIO):
-            raise UsageError(f"The column {name!r} is measured from the audio, and cannot be set. Use another name.")
+            raise UsageError(
+                f"The column {name!r} is measured from the audio, and cannot be set. Use another name."
+            )
         if name.lower() == POSITION:
             raise UsageError(f"The name {name!r} is reserved. Use another.")
 
@@ -57,7 +69,9 @@ def patch(draft: Draft, connection: "Connection", query: str, *, every_row: bool
     """Set columns from a query that gives POSITION and the values. Return how many rows it named."""
     before = draft.snapshot
     relation = connection.sql(f"FROM (\n{query}\n) ORDER BY {POSITION}")
-    untyped = {name for name, kind in zip(relation.columns, relation.types, strict=True) if "NULL" in str(kind)[:6]}
+    untyped = {
+        name for name, kind in zip(relation.columns, relation.types, strict=True) if "NULL" in str(kind)[:6]
+    }
     reader = relation.to_arrow_reader(engine.BATCH_ROWS)
     kinds = {field.name: field.type for field in before.schema}
     for field in reader.schema:

@@ -18,7 +18,7 @@ from audiolake.store.schema import REQUIRED, TEXT_COLUMNS, settle
 def update(values: Mapping[str, Any], tables: Mapping[str, Any], selection: Selection, draft: Draft) -> Facts:
     """Set columns to SQL expressions, all of which see the rows as they were."""
     if not values:
-        raise UsageError("Name a column to set, as in text=\"lower(text)\".")
+        raise UsageError('Name a column to set, as in text="lower(text)".')
     schema = draft.schema
     values = {spelled(schema, name): _sql(value) for name, value in values.items()}
     check_settable(schema, values)
@@ -26,8 +26,12 @@ def update(values: Mapping[str, Any], tables: Mapping[str, Any], selection: Sele
         selection.attach(connection, "manifest", positions=True)
         query.attach(connection, tables)
         for text in values.values():
-            if any(pruning.parse(connection, form) is None for form in (f"SELECT (\n{text}\n)", f"SELECT {text}")):
-                raise engine.mistake(f"{text!r} is not one SQL expression. Put constant text in 'quotes'.", schema)
+            if any(
+                pruning.parse(connection, form) is None for form in (f"SELECT (\n{text}\n)", f"SELECT {text}")
+            ):
+                raise engine.mistake(
+                    f"{text!r} is not one SQL expression. Put constant text in 'quotes'.", schema
+                )
         # Numbered first: a new name must not hide the column that another expression reads.
         inner = ", ".join(f"(\n{text}\n) AS __new{i}" for i, text in enumerate(values.values()))
         outer = ", ".join(f"__new{i} AS {engine.name(name)}" for i, name in enumerate(values))
@@ -95,7 +99,10 @@ def rename(names: Mapping[str, str], selection: Selection, draft: Draft) -> Fact
     for new in names.values():
         if [name.lower() for name in after].count(new.lower()) > 1:
             raise UsageError(f"There is a column {new!r} already. Drop or rename it first.")
-    kinds = (pa.string() if new in TEXT_COLUMNS else kind for new, kind in zip(after, draft.schema.types, strict=True))
+    kinds = (
+        pa.string() if new in TEXT_COLUMNS else kind
+        for new, kind in zip(after, draft.schema.types, strict=True)
+    )
     draft.schema = settle(pa.schema(zip(after, kinds, strict=True)))
     for part in draft.base.parts:
         draft.rewrite([part], (table.rename_columns(after) for table in parquet.read(draft.base, part)))

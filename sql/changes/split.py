@@ -66,7 +66,9 @@ def split(request: Request, keep: bool, selection: Selection, draft: Draft) -> F
             FROM members ORDER BY stratum, key"""
         ).fetchnumpy()
         sizes, labels = np.asarray(groups["size"]), np.array(groups["label"], np.int64)
-        shares, whole = _shares({name: request.sizes[name] for name in names}, int(sizes[labels < len(names)].sum()))
+        shares, whole = _shares(
+            {name: request.sizes[name] for name in names}, int(sizes[labels < len(names)].sum())
+        )
         _deal(sizes, np.asarray(groups["stratum"]), labels, shares, whole)
         if empty := [name for index, name in enumerate(names) if index not in labels]:
             raise DataError(
@@ -80,10 +82,14 @@ def split(request: Request, keep: bool, selection: Selection, draft: Draft) -> F
             FROM members JOIN (SELECT DISTINCT ON (key) * FROM dealt) USING (key)
             LEFT JOIN (SELECT key, min(old) AS known FROM members WHERE old IS NOT NULL GROUP BY key) USING (key)""",
         )
-        got = engine.run(connection, "SELECT new, count(*), sum(size) / 1e6, count(DISTINCT key) FROM labelled GROUP BY 1")
+        got = engine.run(
+            connection, "SELECT new, count(*), sum(size) / 1e6, count(DISTINCT key) FROM labelled GROUP BY 1"
+        )
         wanted = "true" if old.startswith("NULL") else "old IS NULL AND new IS NOT NULL"
         select = f"SELECT {POSITION}, new AS {engine.name(column)} FROM labelled WHERE {wanted}"
-        rows = patch(draft, connection, select, every_row=wanted == "true" and len(selection) == draft.base.rows)
+        rows = patch(
+            draft, connection, select, every_row=wanted == "true" and len(selection) == draft.base.rows
+        )
     order = [*request.sizes]
     got.sort(key=lambda row: order.index(row[0]) if row[0] in order else len(order))
     splits = [dict(zip(("name", "rows", "seconds", "groups"), row, strict=True)) for row in got]
@@ -117,7 +123,9 @@ def _shares(sizes: Mapping[str, str], total: int) -> tuple[np.ndarray, bool]:
     if not all(value > 0 for value in (times | fractions).values()) or rest[1:]:
         raise UsageError("Every split needs a size above 0, and only one can be `rest`.")
     if spent > 1 - 1e-9 if rest else fractions and not math.isclose(spent, 1, abs_tol=0.011):
-        raise UsageError(f"The fractions add up to {spent:g}. Make that 1, or less and give one split as `rest`.")
+        raise UsageError(
+            f"The fractions add up to {spent:g}. Make that 1, or less and give one split as `rest`."
+        )
     if left < 0 or (left == 0 and (rest or fractions)):
         raise DataError(
             f"The splits cannot be filled: they ask for {format_seconds((1 - left) * total / 1e6)}, "

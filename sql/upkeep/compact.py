@@ -21,20 +21,33 @@ FILE_ROWS = 200_000
 FILE_SIZE = 16 << 20  # on disk
 
 
-def compact(selection: Selection, min_dead: float, seed: int | None, shard_size: int, pool: Pool) -> tuple[Snapshot, Facts]:
+def compact(
+    selection: Selection, min_dead: float, seed: int | None, shard_size: int, pool: Pool
+) -> tuple[Snapshot, Facts]:
     """Repack the shards of which more than `min_dead` is unused; with a `seed`, all of them, shuffled."""
     selection = latest(selection)
     base = selection.snapshot
-    with leases.writing(base.root, base.version), selection.connect() as connection, engine.connect() as moves:
+    with (
+        leases.writing(base.root, base.version),
+        selection.connect() as connection,
+        engine.connect() as moves,
+    ):
         engine.run(
             connection,
             f"""CREATE TABLE members AS SELECT path, "offset", max(size) AS size, max(checksum) AS checksum,
             max(format) AS format, min(id) AS id FROM ({usage.uses(base.schema)})
             WHERE starts_with(path, 'shards/') GROUP BY 1, 2""",
         )
-        sizes = {f"shards/{name}": stat.size for name, stat in storage.files_under(storage.join(base.root, "shards"))}
-        live = engine.run(connection, "SELECT path, sum((size + 1023) // 512 * 512) + 1024 FROM members GROUP BY 1")
-        chosen = [path for path, used in live if seed is not None or used < (1 - min_dead) * sizes.get(path, 0)]
+        sizes = {
+            f"shards/{name}": stat.size
+            for name, stat in storage.files_under(storage.join(base.root, "shards"))
+        }
+        live = engine.run(
+            connection, "SELECT path, sum((size + 1023) // 512 * 512) + 1024 FROM members GROUP BY 1"
+        )
+        chosen = [
+            path for path, used in live if seed is not None or used < (1 - min_dead) * sizes.get(path, 0)
+        ]
         connection.register("chosen", pa.table({"path": pa.array(chosen, pa.string())}))
         wanted = "FROM members SEMI JOIN chosen USING (path)"
         ((count,),) = engine.run(connection, f"SELECT count(*) {wanted}")
@@ -61,7 +74,9 @@ def _repack(root: str, members: pa.Table) -> pa.Table:
         for old in members.to_pylist():
             path = storage.join(root, old["path"])
             try:
-                new = writer.add(open_blob(path, old["offset"], old["size"]), old["id"], old["format"] or "bin")
+                new = writer.add(
+                    open_blob(path, old["offset"], old["size"]), old["id"], old["format"] or "bin"
+                )
                 if old["checksum"] not in (None, new.checksum):
                     raise checksum_error()
             except AudioError as error:
@@ -69,7 +84,9 @@ def _repack(root: str, members: pa.Table) -> pa.Table:
                     f"Row {old['id']!r} in {path}: {error}. Delete the rows that `audiolake verify` lists, "
                     "or restore the shard, and compact again."
                 ) from None
-            moves.append({"old_path": old["path"], "old_offset": old["offset"], "path": new.path, "offset": new.offset})
+            moves.append(
+                {"old_path": old["path"], "old_offset": old["offset"], "path": new.path, "offset": new.offset}
+            )
     return pa.Table.from_pylist(moves, usage.MOVES)
 
 
@@ -79,7 +96,10 @@ def _merge_files(draft: Draft) -> int:
     runs: dict[tuple[str | None, ...], list[list[Part]]] = {}
     for part in snapshot.parts:
         run = (found := runs.setdefault(part.partition, [[]]))[-1]
-        if sum(p.rows for p in run) + part.rows > FILE_ROWS or sum(p.size for p in run) + part.size > FILE_SIZE:
+        if (
+            sum(p.rows for p in run) + part.rows > FILE_ROWS
+            or sum(p.size for p in run) + part.size > FILE_SIZE
+        ):
             found.append(run := [])
         run.append(part)
     merged = [run for run in chain.from_iterable(runs.values()) if len(run) > 1]

@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 
 # Where a file's bytes were, and where they are.
 MOVES = pa.schema(
-    {"old_path": pa.string(), "old_offset": pa.int64(), "path": pa.string(), "offset": pa.int64(), "mtime": pa.int64()}
+    {
+        "old_path": pa.string(),
+        "old_offset": pa.int64(),
+        "path": pa.string(),
+        "offset": pa.int64(),
+        "mtime": pa.int64(),
+    }
 )
 
 
@@ -47,7 +53,8 @@ def follow(draft: Draft, connection: "Connection") -> int:
         for i, c in columns
     )
     joins = " ".join(
-        f"LEFT JOIN moves m{i} ON m{i}.old_path = r.{c}.path AND m{i}.old_offset = r.{c}.offset" for i, c in columns
+        f"LEFT JOIN moves m{i} ON m{i}.old_path = r.{c}.path AND m{i}.old_offset = r.{c}.offset"
+        for i, c in columns
     )
     moved = " OR ".join(f"m{i}.path IS NOT NULL" for i, _ in columns)
     return patch(draft, connection, f"SELECT r.{POSITION}, {values} FROM manifest r {joins} WHERE {moved}")
@@ -55,4 +62,6 @@ def follow(draft: Draft, connection: "Connection") -> int:
 
 def note_moves(connection: "Connection", moves: pa.Table) -> None:
     connection.register("more", moves)
-    engine.run(connection, "CREATE TABLE IF NOT EXISTS moves AS FROM more LIMIT 0; INSERT INTO moves FROM more")
+    engine.run(
+        connection, "CREATE TABLE IF NOT EXISTS moves AS FROM more LIMIT 0; INSERT INTO moves FROM more"
+    )

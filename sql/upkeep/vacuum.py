@@ -4,8 +4,6 @@ import posixpath
 import re
 import time
 from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow.compute as pc
@@ -16,11 +14,12 @@ from audiolake.store.schema import audio_columns
 from audiolake.store.snapshot import TABLE_FOLDER, Part, Snapshot
 
 # Only names that audiolake gives are ever removed, with the drafts of them that a crash leaves.
+_DRAFT = r"(.*/)?\.[0-9a-f]{32}\.partial"
 _OURS = {
-    TABLE_FOLDER: r"(.*/)?\.?[0-9.-]+-[0-9a-f]{32}\.parquet(\..*tmp)?",
-    "shards": r"\.?[0-9a-f]{32}\.tar(\..*tmp)?",
-    "checksums": r"\.?[0-9a-f]{32}\.xxh(\..*tmp)?",
-    "skipped": r".*\.jsonl(\..*tmp)?",
+    TABLE_FOLDER: r"(.*/)?[0-9.-]+-[0-9a-f]{32}\.parquet",
+    "shards": r"[0-9a-f]{32}\.tar",
+    "checksums": r"[0-9a-f]{32}\.xxh",
+    "skipped": r"[0-9a-f]{32}\.jsonl",
     "staging": r"(map-)?[0-9a-f]{32}/.*",
 }
 
@@ -43,7 +42,7 @@ def vacuum(root: str, keep: float, *, dry_run: bool) -> Vacuumed:
             f"{folder}/{name}": stat
             for folder, pattern in _OURS.items()
             for name, stat in storage.files_under(storage.join(root, folder))
-            if re.fullmatch(pattern, name) and f"{folder}/{name}" not in needed
+            if re.fullmatch(f"{pattern}|{_DRAFT}", name) and f"{folder}/{name}" not in needed
         }
         if any(holder.kind == "writer" for holder in holders):  # a file that no version names may be theirs
             named = _files(root, {commit["version"] for commit in history} - set(kept))
@@ -76,7 +75,9 @@ def _files(root: str, versions: Iterable[int], strict: int | None = None) -> set
     for version in sorted(versions, reverse=True):
         snapshot = log.load(root, version)
         for part in snapshot.parts:
-            if (name := f"{TABLE_FOLDER}/{part.path}") not in found and (version == strict or storage.stat(snapshot.locate(part))):
+            if (name := f"{TABLE_FOLDER}/{part.path}") not in found and (
+                version == strict or storage.stat(snapshot.locate(part))
+            ):
                 found.add(name)
                 for path in _audio_paths(snapshot, part, inside):
                     found |= {path, shards.block_sums_path(path)}

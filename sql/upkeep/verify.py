@@ -57,7 +57,9 @@ def verify(selection: Selection, deep: bool, pool: Pool) -> Verified:
                 sound.append(part)
             except DataError as error:
                 cause = str(error).removeprefix(f"{snapshot.locate(part)}: ")
-                problems.append(Problem(None, snapshot.locate(part), f"{part.rows:,} rows are unreadable: {cause}"))
+                problems.append(
+                    Problem(None, snapshot.locate(part), f"{part.rows:,} rows are unreadable: {cause}")
+                )
         if problems:
             selection = selection.on(replace(snapshot, parts=tuple(sound)))
         with selection.connect() as connection:
@@ -71,7 +73,9 @@ def verify(selection: Selection, deep: bool, pool: Pool) -> Verified:
             for count, found in pool.map(partial(_check, snapshot.root, deep), tasks):
                 problems += found
                 progress.advance(count)
-    return Verified(snapshot.rows if selection.parent is None else len(selection), list(dict.fromkeys(problems)))
+    return Verified(
+        snapshot.rows if selection.parent is None else len(selection), list(dict.fromkeys(problems))
+    )
 
 
 def _check(root: str, deep: bool, table: pa.Table) -> tuple[int, list[Problem]]:
@@ -81,7 +85,10 @@ def _check(root: str, deep: bool, table: pa.Table) -> tuple[int, list[Problem]]:
     problems = [problem for uses in files.values() for problem in _check_file(root, uses, deep)]
     for shard in {path for path, _ in files if shards.is_packed(path)}:
         stat = storage.stat(path := storage.join(root, shard))
-        if stat and (stat.size % shards.TAR_BLOCK or storage.read(path, max(stat.size - len(shards.TAR_END), 0)) != shards.TAR_END):
+        if stat and (
+            stat.size % shards.TAR_BLOCK
+            or storage.read(path, max(stat.size - len(shards.TAR_END), 0)) != shards.TAR_END
+        ):
             problems.append(Problem(None, path, "the tar's end is damaged or cut off"))
     return len(table), problems
 
@@ -119,4 +126,6 @@ def _is_framed(path: str, offset: int, size: int) -> bool:
     header = storage.read(path, offset - shards.TAR_BLOCK, shards.TAR_BLOCK)
     padding = shards.tar_padding(size)
     name = header[:100].rstrip(b"\0").decode("ascii", "replace").replace("\ufffd", "?")
-    return header == shards.tar_header(name, size) and (not padding or storage.read(path, offset + size, len(padding)) == padding)
+    return header == shards.tar_header(name, size) and (
+        not padding or storage.read(path, offset + size, len(padding)) == padding
+    )

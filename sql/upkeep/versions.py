@@ -39,12 +39,16 @@ def diff(old: Snapshot, new: Snapshot) -> "pl.DataFrame":
         for index, name in enumerate(names):
             value = engine.name(name) if name in snapshot.schema.names else "NULL"
             if value != "NULL" and snapshot.schema.field(name).type == AUDIO:  # repacking changes no audio
-                fields = ", ".join(f"{value}.{f}" for f in ("start", "frames", "channel", "start_seconds", "end_seconds"))
+                fields = ", ".join(
+                    f"{value}.{f}" for f in ("start", "frames", "channel", "start_seconds", "end_seconds")
+                )
                 value = f"coalesce({value}.checksum::VARCHAR, {value}.path || {value}.offset) || ({fields})::VARCHAR"
             found.append(f"hash(({value})::VARCHAR) AS h{index}")
         return ", ".join(found)
 
-    differing = ", ".join(f"CASE WHEN a.h{i} != b.h{i} THEN {engine.literal(n)} END" for i, n in enumerate(names))
+    differing = ", ".join(
+        f"CASE WHEN a.h{i} != b.h{i} THEN {engine.literal(n)} END" for i, n in enumerate(names)
+    )
     with engine.connect() as connection:
         for name, snapshot in (("old", old), ("new", new)):
             parts = tuple(part for part in snapshot.parts if part not in shared)

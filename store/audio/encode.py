@@ -23,7 +23,9 @@ def check_coding(codec: str | None, sample_rate: int | None) -> None:
     if codec is not None:
         check_choice("--codec", codec, CODECS)
     if codec == "opus" and sample_rate not in (None, *OPUS_RATES):
-        raise UsageError(f"Opus has no rate of {sample_rate} Hz. Choose from {', '.join(map(str, OPUS_RATES))}.")
+        raise UsageError(
+            f"Opus has no rate of {sample_rate} Hz. Choose from {', '.join(map(str, OPUS_RATES))}."
+        )
 
 
 def resampled_length(frames: int, rate: int, target: int) -> int:

@@ -14,7 +14,13 @@ def varied(tmp_path_factory):
     long = write_audio(folder / "long.flac", 20)
     samples, rows = {}, []
     for index, id in enumerate(IDS):
-        row = {"id": id, "text": f"naïve “{index}” 中", "speaker": f"s{index % 3}", "lang": "en", "score": index / 2}
+        row = {
+            "id": id,
+            "text": f"naïve “{index}” 中",
+            "speaker": f"s{index % 3}",
+            "lang": "en",
+            "score": index / 2,
+        }
         if index % 2:
             samples[id] = long[index * 8000 : index * 8000 + 4000]
             row |= {"audio_filepath": "long.flac", "offset": index, "duration": 0.5}

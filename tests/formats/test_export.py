@@ -38,23 +38,34 @@ def read_with_peer(format, out, cache):
     import webdataset
 
     if format in ("lhotse", "shar"):
-        cuts = lhotse.CutSet.from_shar(in_dir=out) if format == "shar" else lhotse.CutSet.from_files(sorted(out.glob("cuts*")))
+        cuts = (
+            lhotse.CutSet.from_shar(in_dir=out)
+            if format == "shar"
+            else lhotse.CutSet.from_files(sorted(out.glob("cuts*")))
+        )
         for cut in cuts:
             lhotse.validate(cut, read_data=True)
             yield cut.id, cut.supervisions[0].text, cut.load_audio()[0]
     elif format == "webdataset":
         for sample in webdataset.WebDataset((out / "data.list").read_text().split(), shardshuffle=False):
-            yield json.loads(sample["json"])["id"], sample["txt"].decode(), decoded(sample.get("flac") or sample["wav"])
+            yield (
+                json.loads(sample["json"])["id"],
+                sample["txt"].decode(),
+                decoded(sample.get("flac") or sample["wav"]),
+            )
     else:
-        where = {"path": str(out)} if format == "hf" else {"path": "audiofolder", "data_dir": str(out)}
-        features = None
+        where = {"path": str(out)}
         if format == "folder":  # decoding is left to soundfile here, and encoding would need torchcodec
             where = {"path": "json", "data_files": str(out / "*/metadata.jsonl")}
-        data = datasets.load_dataset(**where, split="train", cache_dir=cache, features=features)
+        data = datasets.load_dataset(**where, split="train", cache_dir=cache)
         if format == "hf":
             assert isinstance(data.features["audio"], datasets.Audio)
         for row in data.data.to_pylist():
-            audio = row["audio"]["bytes"] if format == "hf" else next(out.glob(f"*/{row['file_name']}")).read_bytes()
+            audio = (
+                row["audio"]["bytes"]
+                if format == "hf"
+                else next(out.glob(f"*/{row['file_name']}")).read_bytes()
+            )
             yield row["id"], row["text"], decoded(audio)
 
 
@@ -63,7 +74,9 @@ def test_the_peers_read_our_exports(varied, format, tmp_path):
     data, samples = varied
     data.export(tmp_path / "out", format, shards=2, jobs=1)
     found = list(read_with_peer(format, tmp_path / "out", str(tmp_path / "cache")))
-    assert sorted((id, text) for id, text, _ in found) == sorted(data.sql("select id, text from manifest").rows())
+    assert sorted((id, text) for id, text, _ in found) == sorted(
+        data.sql("select id, text from manifest").rows()
+    )
     np.testing.assert_equal({id: audio for id, _, audio in found}, samples)
 
 
@@ -74,7 +87,9 @@ def test_lhotse_reads_our_kaldi_directory(librispeech, tmp_path):
     data = librispeech.filter("duration < 4")
     data.export(tmp_path / "out", "kaldi", jobs=1)
     for name in ("wav.scp", "text", "utt2spk", "spk2utt"):
-        subprocess.run(["sort", "-c", "-u", tmp_path / "out" / name], env=os.environ | {"LC_ALL": "C"}, check=True)
+        subprocess.run(
+            ["sort", "-c", "-u", tmp_path / "out" / name], env=os.environ | {"LC_ALL": "C"}, check=True
+        )
     cuts = list(CutSet.from_manifests(*load_kaldi_data_dir(tmp_path / "out", 16000)[:2]))
     assert len(cuts) == len(data)
     for cut in cuts:
@@ -85,7 +100,9 @@ def test_lhotse_reads_our_kaldi_directory(librispeech, tmp_path):
 
 def test_a_tarred_set_is_laid_out_like_nemos_own(tmp_path):
     real = shared("data/nemo/tarred_an4")
-    al.ingest(real, tmp_path / "store", link=True, jobs=1).export(tmp_path / "out", "nemo-tarred", shards=2, jobs=1)
+    al.ingest(real, tmp_path / "store", link=True, jobs=1).export(
+        tmp_path / "out", "nemo-tarred", shards=2, jobs=1
+    )
     ours, theirs = (lines(folder / "tarred_audio_manifest.json") for folder in (tmp_path / "out", real))
     assert set(theirs[0]) - {"offset"} <= set(ours[0])
     assert [row["text"] for row in ours] == [row["text"] for row in theirs]
@@ -106,22 +123,33 @@ def test_round_trip_of_samples(varied, format, tmp_path, caplog):
     back = al.ingest(tmp_path / "out", tmp_path / "back", jobs=1)
     if format == "kaldi":
         assert "score" in caplog.text
-        np.testing.assert_equal({row["text"]: row["audio"] for row in back}, {row["text"]: row["audio"] for row in data})
+        np.testing.assert_equal(
+            {row["text"]: row["audio"] for row in back}, {row["text"]: row["audio"] for row in data}
+        )
     else:
         np.testing.assert_equal({row["id"]: row["audio"] for row in back}, samples)
 
 
 words = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1, max_size=12)
 values = {
-    "text": words, "speaker": words, "note": st.none() | words, "count": st.integers(-(2**63), 2**63 - 1),
-    "score": st.floats(-1e9, 1e9), "ok": st.booleans(), "codes": st.lists(st.integers(0, 1023), min_size=1, max_size=4),
+    "text": words,
+    "speaker": words,
+    "note": st.none() | words,
+    "count": st.integers(-(2**63), 2**63 - 1),
+    "score": st.floats(-1e9, 1e9),
+    "ok": st.booleans(),
+    "codes": st.lists(st.integers(0, 1023), min_size=1, max_size=4),
     "about": st.fixed_dictionaries({"age": st.integers(0, 99), "town": words}),
 }
 
 
 @pytest.mark.parametrize("format", [format for format in FORMATS if format != "kaldi"])
 @settings(max_examples=8)
-@given(rows=st.lists(st.fixed_dictionaries({"id": words} | values), min_size=1, max_size=4, unique_by=lambda row: row["id"]))
+@given(
+    rows=st.lists(
+        st.fixed_dictionaries({"id": words} | values), min_size=1, max_size=4, unique_by=lambda row: row["id"]
+    )
+)
 def test_round_trip_keeps_every_column(format, rows):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -129,13 +157,20 @@ def test_round_trip_keeps_every_column(format, rows):
         data = al.ingest([row | {"audio": f"{name}/a.wav"} for row in rows], folder / "store", jobs=1)
         data.export(folder / "out", format, jobs=1)
         back = al.ingest(folder / "out", folder / "back", jobs=1).sql("from manifest").to_dicts()
-    found = [{name: row.get(name) for name in values} | {"id": row.get("source_id") or row["id"]} for row in back]
+    found = [
+        {name: row.get(name) for name in values} | {"id": row.get("source_id") or row["id"]} for row in back
+    ]
     assert found == rows
 
 
-@pytest.mark.parametrize("format", ["lhotse", "shar", "nemo", "webdataset", "hf", "folder", "jsonl", "parquet"])
+@pytest.mark.parametrize(
+    "format", ["lhotse", "shar", "nemo", "webdataset", "hf", "folder", "jsonl", "parquet"]
+)
 def test_further_audio_channels_and_alignments_survive(format, tmp_path):
-    stereo, target = write_audio(tmp_path / "a.wav", 3, channels=2), write_audio(tmp_path / "t.wav", 3, seed=5)
+    stereo, target = (
+        write_audio(tmp_path / "a.wav", 3, channels=2),
+        write_audio(tmp_path / "t.wav", 3, seed=5),
+    )
 
     def recording(name, channels):
         source = {"type": "file", "channels": channels, "source": str(tmp_path / name)}
@@ -160,9 +195,14 @@ def test_a_hundred_segments_cost_one_recording(format, coding, tmp_path):
     write_audio(tmp_path / "in/long.wav", 100)
     data = al.ingest(tmp_path / "in", tmp_path / "store", jobs=1).cut(1)
     data.export(tmp_path / "out", format, jobs=1, **coding)
-    assert sum(path.stat().st_size for path in (tmp_path / "out").rglob("*.*")) < 2 * 1_600_000 * (1 + bool(coding))
+    assert sum(path.stat().st_size for path in (tmp_path / "out").rglob("*.*")) < 2 * 1_600_000 * (
+        1 + bool(coding)
+    )
     back = al.ingest(tmp_path / "out", tmp_path / "back", jobs=1)
-    assert back.sql("select count(*), min(audio.frames) from manifest").row(0) == (100, coding.get("sample_rate", 8000))
+    assert back.sql("select count(*), min(audio.frames) from manifest").row(0) == (
+        100,
+        coding.get("sample_rate", 8000),
+    )
 
 
 def test_whole_files_are_copied_byte_for_byte(librispeech, tmp_path):
@@ -193,11 +233,15 @@ def test_ten_thousand_hard_values_under_a_limit_of_open_files(command, tmp_path)
     store_without_audio(tmp_path, ({"id": f"u{i}", "duration": 1, "g": g} for i, g in enumerate(groups * 2)))
     source = [tmp_path / "rows.jsonl"] if command == "reshard" else [tmp_path / "store", "--format", "jsonl"]
     subprocess.run(
-        [*COMMAND, command, *source, tmp_path / "out", "--by", "g"], check=True, capture_output=True,
+        [*COMMAND, command, *source, tmp_path / "out", "--by", "g"],
+        check=True,
+        capture_output=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),
     )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "rows.jsonl", "store"]
-    found = {path.parent.name.lower(): [row["g"] for row in lines(path)] for path in (tmp_path / "out").glob("*/*")}
+    found = {
+        path.parent.name.lower(): [row["g"] for row in lines(path)] for path in (tmp_path / "out").glob("*/*")
+    }
     assert sorted(found.values(), key=repr) == sorted(([g, g] for g in groups), key=repr)
 
 
@@ -218,13 +262,21 @@ def test_an_export_is_whole_or_absent_and_replaces_nothing_unasked(tmp_path):
 
 
 @given(
-    rows=st.lists(st.tuples(st.sampled_from(["en", "de", 7, None]), words, st.sampled_from(["\n", "\r\n", "\n \n"])), min_size=1, max_size=30),
+    rows=st.lists(
+        st.tuples(st.sampled_from(["en", "de", 7, None]), words, st.sampled_from(["\n", "\r\n", "\n \n"])),
+        min_size=1,
+        max_size=30,
+    ),
     cut=st.sampled_from([{"size": 1}, {"size": 200}, {"shards": 1}, {"shards": 3}]),
-    by=st.booleans(), packed=st.booleans(),
+    by=st.booleans(),
+    packed=st.booleans(),
 )
 def test_reshard_keeps_every_line(rows, cut, by, packed):
     rows = [("en", "a", "\n")] * 3 + rows
-    texts = [f' {{"g" : {json.dumps(g)},"t":{json.dumps(t, ensure_ascii=False)}, "n": NaN}}{end}'.encode() for g, t, end in rows]
+    texts = [
+        f' {{"g" : {json.dumps(g)},"t":{json.dumps(t, ensure_ascii=False)}, "n": NaN}}{end}'.encode()
+        for g, t, end in rows
+    ]
     with tempfile.TemporaryDirectory() as name:
         source = Path(name, "in.jsonl")
         source.write_bytes(gzip.compress(b"".join(texts)) if packed else b"".join(texts))

@@ -16,7 +16,7 @@ _MANIFEST_NAME = re.compile(r"[^.].*\.jsonl?(\.gz|\.zst)?$", re.IGNORECASE)
 def kind_of(path: str) -> str | None:
     """Tell "cuts", "recordings" and "supervisions" apart."""
     keys = jsonl.first_keys(path)
-    if "audio_filepath" in keys:
+    if "audio_filepath" in keys or ("sources" not in keys and keys & {"file_name", "audio"}):
         return None
     if "supervisions" in keys or "tracks" in keys or {"recording", "sources", "start"} <= keys:
         return "cuts"
