@@ -87,6 +87,8 @@ def patch(draft: Draft, connection: "Connection", query: str, *, every_row: bool
         for table in tables:
             values = waiting.before(start + len(table))
             rows, count = values[POSITION].to_numpy() - start, count + len(values)
+            if (np.diff(rows) == 0).any():
+                raise UsageError("An expression gives several values for a row. Keep them as one list.")
             values, start = conform(values, changing), start + len(table)
             if len(values) < len(table):
                 picks = np.arange(len(table))

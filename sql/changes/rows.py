@@ -37,8 +37,6 @@ def update(values: Mapping[str, Any], tables: Mapping[str, Any], selection: Sele
         outer = ", ".join(f"__new{i} AS {engine.name(name)}" for i, name in enumerate(values))
         select = f"SELECT {POSITION}, {outer} FROM (SELECT {POSITION}, {inner} FROM manifest)"
         rows = patch(draft, connection, select, every_row=len(selection) == draft.base.rows)
-    if rows != len(selection):
-        raise UsageError("An expression gives several values for a row. Make a list of them, without unnest.")
     if "id" in values:
         draft.check_ids()
     return {"rows": rows, "columns": list(values)}

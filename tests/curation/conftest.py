@@ -10,6 +10,15 @@ def small(tmp_path):
     rows = []
     for i in range(12):
         write_audio(tmp_path / f"in/{i}.wav", 0.5, seed=i)
-        rows.append({"id": f"{i:03d}", "audio_filepath": f"{i}.wav", "text": f"Text {i}", "speaker": "abc"[i % 3], "lang": ["en", "de"][i % 2], "n": i})
+        rows.append(
+            {
+                "id": f"{i:03d}",
+                "audio_filepath": f"{i}.wav",
+                "text": f"Text {i}",
+                "speaker": "abc"[i % 3],
+                "lang": ["en", "de"][i % 2],
+                "n": i,
+            }
+        )
     manifest = write_jsonl(tmp_path / "in/rows.jsonl", rows)
     return al.ingest(manifest, tmp_path / "store", partition_by="language", shard_size="40KB", jobs=1)

@@ -26,14 +26,25 @@ def test_the_changes_of_the_design_make_a_version_each_and_touch_no_audio(small)
     small.delete("wer > 0.5")
     small.map(lambda example: {"frames": len(example["audio"])}, jobs=1)
     assert [c["operation"] for c in small.history()[2:]] == ["merge", "update", "delete", "map"]
-    assert small.sql("select count(*), min(text), min(wer), min(frames) from manifest").row(0) == (11, "text 1", 0.1, 4000)
-    assert pl.read_delta(f"{small.path}/manifest").sort("id")["text"].to_list() == [f"text {i}" for i in range(1, 12)]
+    assert small.sql("select count(*), min(text), min(wer), min(frames) from manifest").row(0) == (
+        11,
+        "text 1",
+        0.1,
+        4000,
+    )
+    assert pl.read_delta(f"{small.path}/manifest").sort("id")["text"].to_list() == [
+        f"text {i}" for i in range(1, 12)
+    ]
     assert shards == {path: path.stat().st_mtime_ns for path in Path(small.path, "shards").iterdir()}
 
 
 def test_update_sees_old_values_other_tables_and_partitions(small):
     small.update(text="speaker", speaker="text", language="'fr'", where="n < 2")
-    assert small.sql("select text, speaker, language from manifest where n = 0").row(0) == ("a", "Text 0", "fr")
+    assert small.sql("select text, speaker, language from manifest where n = 0").row(0) == (
+        "a",
+        "Text 0",
+        "fr",
+    )
     assert len(small.filter("language = 'fr'")) == 2
     ages = pl.DataFrame({"speaker": ["b"], "age": [40]})
     small.update(age="(select age from ages where ages.speaker = manifest.speaker)", tables={"ages": ages})
@@ -81,7 +92,15 @@ def test_merge_reads_a_spreadsheet_and_reports_odd_ids(small, tmp_path, encoding
     assert re.search(r"(?s)1 ids match no row.*'1'.*repeated.*'002'", result.err)
     rows = al.open(small.path).sql("select wer, text from manifest where n < 3 order by n").rows()
     assert rows == [(None, "Text 0"), (0.5, "NA"), (2, "b")]
-    joined = cli("sql", small.path, "select count(*) from manifest join s using (id)", "--table", f"s={scores}", "--format", "csv")
+    joined = cli(
+        "sql",
+        small.path,
+        "select count(*) from manifest join s using (id)",
+        "--table",
+        f"s={scores}",
+        "--format",
+        "csv",
+    )
     assert joined.out.split()[-1] == "3"
 
 
@@ -95,7 +114,11 @@ def test_a_query_over_two_stores_is_a_dataset_that_resumes(small, librispeech):
 
     loader = al.Loader(query(), batch_size=5, sample_rate=8000)
     ids = next(iter(loader))["id"]
-    ids += [id for batch in al.Loader(query(), batch_size=5, sample_rate=8000, state=loader.state_dict()) for id in batch["id"]]
+    ids += [
+        id
+        for batch in al.Loader(query(), batch_size=5, sample_rate=8000, state=loader.state_dict())
+        for id in batch["id"]
+    ]
     assert len(set(ids)) == len(ids) == 14
     np.testing.assert_array_equal(query().get(max(ids))["audio"], librispeech.get(max(ids))["audio"])
     with pytest.raises(al.UsageError, match="read-only"):
@@ -135,7 +158,9 @@ def test_measures_and_dedupe(tmp_path):
     command = [program("ffmpeg"), "-i", speech, "-af", "ebur128", "-f", "null", "-"]
     theirs = re.findall(r"I: +(\S+) LUFS", subprocess.run(command, capture_output=True, text=True).stderr)[-1]
     assert data.get("a")["loudness"] == pytest.approx(float(theirs), abs=0.3)
-    assert [data.get("square")[name] for name in ("peak", "clipping", "silence")] == pytest.approx([1, 0.25, 0.75], abs=1e-4)
+    assert [data.get("square")[name] for name in ("peak", "clipping", "silence")] == pytest.approx(
+        [1, 0.25, 0.75], abs=1e-4
+    )
     assert list(column(data.drop("audio_hash").dedupe(jobs=1), "id")) == ["a", "square"]
 
 
@@ -144,15 +169,33 @@ def meeting(folder, turns):
     source = {"type": "file", "channels": [0], "source": str(folder / "a.wav")}
     recording = {"id": "a", "sources": [source], "sampling_rate": 8000, "num_samples": 80000, "duration": 10}
     supervisions = [
-        {"id": f"s{i}", "start": start / 4, "duration": length / 4, "text": f"t{i}", "speaker": f"p{i}", "alignment": {"word": [["w", 1 + start / 4, 0.125]]}}
+        {
+            "id": f"s{i}",
+            "start": start / 4,
+            "duration": length / 4,
+            "text": f"t{i}",
+            "speaker": f"p{i}",
+            "alignment": {"word": [["w", 1 + start / 4, 0.125]]},
+        }
         for i, (start, length) in enumerate(turns)
     ]
-    cut = {"id": "a", "start": 1, "duration": 9, "channel": 0, "recording": recording, "supervisions": supervisions}
+    cut = {
+        "id": "a",
+        "start": 1,
+        "duration": 9,
+        "channel": 0,
+        "recording": recording,
+        "supervisions": supervisions,
+    }
     return al.ingest(write_jsonl(folder / "cuts.jsonl", [cut]), folder / "store", jobs=1), samples[8000:]
 
 
 @settings(max_examples=15)
-@given(turns=st.lists(st.tuples(st.integers(0, 27), st.integers(1, 8)), min_size=1, max_size=5), window=st.integers(1, 35), hop=st.integers(1, 35))
+@given(
+    turns=st.lists(st.tuples(st.integers(0, 27), st.integers(1, 8)), min_size=1, max_size=5),
+    window=st.integers(1, 35),
+    hop=st.integers(1, 35),
+)
 def test_cuts_agree_with_slicing(tmp_path_factory, turns, window, hop):
     data, samples = meeting(tmp_path_factory.mktemp("cut"), turns)
     for i, (row, (start, length)) in enumerate(zip(data.cut(), turns, strict=True)):

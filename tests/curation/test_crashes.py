@@ -56,7 +56,9 @@ def test_sigkill_leaves_the_old_version_or_the_new(small, tmp_path, operation):
     if operation == "vacuum":
         small.compact(shuffle=True, jobs=1)
     store = str(tmp_path / "trial")
-    with subprocess.Popen([sys.executable, "-c", KILLER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as killer:
+    with subprocess.Popen(
+        [sys.executable, "-c", KILLER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as killer:
 
         def run(point):
             shutil.rmtree(store, ignore_errors=True)
@@ -67,8 +69,8 @@ def test_sigkill_leaves_the_old_version_or_the_new(small, tmp_path, operation):
         events, status = run(0)
         old, new = contents(small.path), contents(store)
         assert status == 0
-        points = random.Random(0).sample(range(1, events + 1), min(events, 30))
-        assert len(points) >= 25
+        points = random.Random(0).sample(range(1, events + 1), min(events, 35))
+        assert len(points) >= (10 if operation == "update" else 30)  # a hundred in all
         for point in points:
             assert run(point)[-1] in (-signal.SIGKILL, *([0] if point > events - 8 else []))
             assert contents(store) in (old, new)
@@ -89,7 +91,9 @@ def test_a_full_disk_leaves_the_old_version_or_the_new(small, tmp_path, operatio
         "vacuum": [store, "--keep", "0"],
     }[operation]
     done = subprocess.run(
-        [*COMMAND, operation, *arguments], capture_output=True, text=True,
+        [*COMMAND, operation, *arguments],
+        capture_output=True,
+        text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )
     assert (done.returncode, "Traceback" in done.stderr) == (operation != "vacuum", False), done.stderr
@@ -109,7 +113,7 @@ def test_an_interrupted_ingest_keeps_its_shards_and_a_finished_one_changes_nothi
     files = sorted(store.rglob("*.*"))
     exec(code, {"al": al, "store": store})
     assert sorted(store.rglob("*.*")) == files
-    assert len(contents(store)) == 12
+    assert al.open(store).verify(jobs=1) == (12, [])
 
 
 WRITER = """

@@ -8,7 +8,12 @@ import audiolake as al
 def people(start, count, speakers):
     rng = np.random.default_rng(start)
     for i, who in enumerate(rng.integers(0, speakers, count).tolist(), start):
-        yield {"id": f"u{i}", "duration": int(rng.integers(2, 20)), "speaker": f"s{who}", "lang": "aaab"[who % 4]}
+        yield {
+            "id": f"u{i}",
+            "duration": int(rng.integers(2, 20)),
+            "speaker": f"s{who}",
+            "lang": "aaab"[who % 4],
+        }
 
 
 def labels(data):
@@ -19,7 +24,9 @@ def labels(data):
 def test_shares_strata_and_any_row_order(tmp_path, by):
     rows = list(people(0, 6000, 300))
     one, two = (
-        store_without_audio(tmp_path / name, order).split(train=0.8, dev=0.1, test=0.1, by=by, stratify="language")
+        store_without_audio(tmp_path / name, order).split(
+            train=0.8, dev=0.1, test=0.1, by=by, stratify="language"
+        )
         for name, order in (("a", rows), ("b", rows[::-1]))
     )
     assert labels(one) == labels(two)
@@ -51,7 +58,19 @@ def test_few_speakers_fill_every_split(small):
 
 
 def test_leakage_finds_speakers_texts_and_audio(small, tmp_path):
-    al.ingest([{"id": "again", "audio": str(tmp_path / "in/0.wav"), "text": "text, 3!", "speaker": "b", "language": "en"}], small.path, jobs=1)
+    al.ingest(
+        [
+            {
+                "id": "again",
+                "audio": str(tmp_path / "in/0.wav"),
+                "text": "text, 3!",
+                "speaker": "b",
+                "language": "en",
+            }
+        ],
+        small.path,
+        jobs=1,
+    )
     small.update(split="case when speaker = 'a' or n = 1 then 'train' else 'test' end")
     found = small.leakage()
     assert found["kind"].to_list() == ["audio", "speaker", "text"]

@@ -41,7 +41,9 @@ class Model(RuleBasedStateMachine):
     @rule(count=st.integers(1, 4))
     def append(self, count):
         new = range(self.count, self.count + count)
-        rows = [{"id": f"u{i}", "n": i, "tag": "ab"[i % 2], "audio": f"{self.folder}/{i % 3}.wav"} for i in new]
+        rows = [
+            {"id": f"u{i}", "n": i, "tag": "ab"[i % 2], "audio": f"{self.folder}/{i % 3}.wav"} for i in new
+        ]
         self.data = al.ingest(rows, self.folder / "store", partition_by="tag", jobs=1)
         self.rows |= {f"u{i}": (i, "ab"[i % 2], i % 3) for i in new}
         self.count += count
@@ -86,13 +88,17 @@ class Model(RuleBasedStateMachine):
     @rule()
     def vacuum(self):
         self.data.vacuum(0)
-        self.versions = {v: rows for v, rows in self.versions.items() if v in {*self.tagged, self.data.version}}
+        self.versions = {
+            v: rows for v, rows in self.versions.items() if v in {*self.tagged, self.data.version}
+        }
 
     @invariant()
     def every_version_agrees(self):
         for version, rows in self.versions.items():
             found = list(al.open(self.data.path, version))
-            assert sorted((r["id"], r["n"], r["tag"]) for r in found) == sorted((id, n, t) for id, (n, t, _) in rows.items())
+            assert sorted((r["id"], r["n"], r["tag"]) for r in found) == sorted(
+                (id, n, t) for id, (n, t, _) in rows.items()
+            )
             assert all(np.array_equal(row["audio"], self.clips[rows[row["id"]][2]]) for row in found)
 
 
@@ -175,7 +181,10 @@ def test_damage_to_a_long_recording_names_only_its_rows(tmp_path):
     assert data.verify(jobs=1).ids == ["long-0003"]
 
 
-@pytest.mark.parametrize(("pattern", "at"), [("shards/*.tar", 120), ("shards/*.tar", -1), ("shards/*.tar", 8600), ("manifest/*/*.parquet", 30)])
+@pytest.mark.parametrize(
+    ("pattern", "at"),
+    [("shards/*.tar", 120), ("shards/*.tar", -1), ("shards/*.tar", 8600), ("manifest/*/*.parquet", 30)],
+)
 def test_damage_outside_the_audio_is_found(small, pattern, at):
     flip(path := next(Path(small.path).glob(pattern)), at)
     assert [problem.file for problem in small.verify(jobs=1).problems] == [str(path)]

@@ -1,0 +1,37 @@
+"""Plain DDP with checkpoints. Stop it at any time, and start it again on any number of ranks:
+
+torchrun --nproc-per-node 2 examples/recipes/ddp.py corpus checkpoints
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from toy import EPOCHS, Model, make_loader, report
+
+store, folder = sys.argv[1], Path(sys.argv[2])
+dist.init_process_group("gloo")  # "nccl" on GPUs
+model = torch.nn.parallel.DistributedDataParallel(Model())
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+loader = make_loader(store)  # takes its rank and world size from torch.distributed
+
+if (checkpoint := folder / "last.pt").exists():
+    saved = torch.load(checkpoint)
+    model.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    loader.load_state_dict(saved["loader"])
+
+while loader.epoch < EPOCHS:
+    for batch in loader:
+        report(loader, batch)
+        optimizer.zero_grad()
+        model(batch).backward()
+        optimizer.step()
+        if dist.get_rank() == 0:  # the loader's state is the same on every rank
+            folder.mkdir(exist_ok=True)
+            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+            torch.save(state | {"loader": loader.state_dict()}, folder / "next.pt")
+            os.replace(folder / "next.pt", checkpoint)
+dist.destroy_process_group()
