@@ -25,7 +25,12 @@ def features(batch: dict) -> torch.Tensor:
 
 
 def block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True))
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, padding=1),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(),
+        nn.MaxPool2d(2, ceil_mode=True),
+    )
 
 
 def main() -> None:
@@ -41,12 +46,27 @@ def main() -> None:
         digits.update(digit="split_part(id, '_', 1)::int", speaker="split_part(id, '_', 2)")
         is_unheard = pl.col("speaker") == arguments.unheard
         # Lengths are mixed in a batch here, since they give the digit away to batch normalisation.
-        train = al.Loader(digits.filter(~is_unheard), batch_size=32, bucketing=False, transform=al.SpeedPerturb((0.85, 0.92, 1, 1.08, 1.15)))
+        train = al.Loader(
+            digits.filter(~is_unheard),
+            batch_size=32,
+            bucketing=False,
+            transform=al.SpeedPerturb((0.85, 0.92, 1, 1.08, 1.15)),
+        )
         test = train.validation(digits.filter(is_unheard))
 
-        model = nn.Sequential(block(1, 16), block(16, 32), block(32, 64), nn.AdaptiveMaxPool2d((4, 1)), nn.Flatten(), nn.Dropout(0.3), nn.Linear(256, 10))
+        model = nn.Sequential(
+            block(1, 16),
+            block(16, 32),
+            block(32, 64),
+            nn.AdaptiveMaxPool2d((4, 1)),
+            nn.Flatten(),
+            nn.Dropout(0.3),
+            nn.Linear(256, 10),
+        )
         optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=arguments.epochs * (len(train) + 1))
+        schedule = torch.optim.lr_scheduler.OneCycleLR(
+            optimizer, 5e-3, total_steps=arguments.epochs * (len(train) + 1)
+        )
         for epoch in range(arguments.epochs):
             for batch in train:
                 loss = nn.functional.cross_entropy(model(features(batch)), torch.as_tensor(batch["digit"]))
@@ -59,7 +79,9 @@ def main() -> None:
         model.eval()
         with torch.no_grad():
             right = torch.cat([model(features(b)).argmax(dim=1) == torch.as_tensor(b["digit"]) for b in test])
-        print(f"Accuracy on {arguments.unheard}, who was never heard: {right.float().mean():.1%} of {len(right)} clips")
+        print(
+            f"Accuracy on {arguments.unheard}, who was never heard: {right.float().mean():.1%} of {len(right)} clips"
+        )
 
 
 if __name__ == "__main__":

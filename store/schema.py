@@ -200,7 +200,7 @@ def cast(array: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
     if array.null_count == len(array) or pa.types.is_null(kind) or array.type == pa.struct([]):
         return pa.nulls(len(array), kind)
     if pa.types.is_dictionary(array.type):
-        return cast(array.dictionary_decode(), kind)
+        return cast(array.dictionary, kind).take(array.indices)
     if pa.types.is_map(array.type):
         array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
     if pa.types.is_struct(kind) and pa.types.is_struct(array.type):

@@ -28,7 +28,12 @@ def tar():
     return file.getvalue()
 
 
-KALDI = {"wav.scp": b"a a.wav\n", "segments": b"u a 0.1 0.3\nv a 0.2 -1\n", "text": b"u hi\nv ho\n", "utt2spk": b"u s\nv s\n"}
+KALDI = {
+    "wav.scp": b"a a.wav\n",
+    "segments": b"u a 0.1 0.3\nv a 0.2 -1\n",
+    "text": b"u hi\nv ho\n",
+    "utt2spk": b"u s\nv s\n",
+}
 # The files, the one to damage, and how far into it.
 CASES = {
     "wav": ({}, "a.wav", 48),
@@ -37,11 +42,16 @@ CASES = {
     "csv": ({"m.csv": b'path,start,end,text\na.wav,0.1,0.3,"a, b"\n'}, "m.csv", 42),
     **{name: (KALDI, name, 24) for name in KALDI},
 }
-splices = st.sampled_from([b"", b"\xff" * 4, bytes(4), b"\n", b" ", b"nan", b"-", b"1e99", b"|", b'"']) | st.binary(min_size=1, max_size=4)
+splices = st.sampled_from(
+    [b"", b"\xff" * 4, bytes(4), b"\n", b" ", b"nan", b"-", b"1e99", b"|", b'"']
+) | st.binary(min_size=1, max_size=4)
 
 
 @pytest.mark.parametrize("case", CASES)
-@given(edits=st.lists(st.tuples(st.floats(0, 1), splices, st.booleans()), min_size=1, max_size=3), cut=st.none() | st.floats(0, 1))
+@given(
+    edits=st.lists(st.tuples(st.floats(0, 1), splices, st.booleans()), min_size=1, max_size=3),
+    cut=st.none() | st.floats(0, 1),
+)
 def test_damage_is_refused_cleanly(case, edits, cut):
     files, victim, reach = CASES[case]
     files = {"a.wav": wav()} | files
@@ -54,7 +64,12 @@ def test_damage_is_refused_cleanly(case, edits, cut):
         for file, content in (files | {victim: data[: int((1 if cut is None else cut) * len(data))]}).items():
             (folder / file).write_bytes(content)
         try:
-            store = al.ingest(folder / victim if case in ("tar", "csv") else folder, Path(name, "store"), root=folder, jobs=1)
+            store = al.ingest(
+                folder / victim if case in ("tar", "csv") else folder,
+                Path(name, "store"),
+                root=folder,
+                jobs=1,
+            )
         except al.AudiolakeError as error:
             assert name in str(error)
             assert not Path(name, "store").exists()

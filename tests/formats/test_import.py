@@ -9,7 +9,6 @@ import tarfile
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import soundfile
@@ -41,9 +40,15 @@ def cuts(tmp_path):
     a.supervisions = [SupervisionSegment("s", "a", 0.5, 1, text="héllo", speaker="007", custom={"age": 3})]
     sources = [AudioSource("file", [i], str(tmp_path / f"{name}.wav")) for i, name in enumerate("ab")]
     kinds = {
-        "whole": a, "part": a.truncate(offset=0.25, duration=1.5), "multi": stereo, "right": stereo.with_channels(1),
-        "two-files": Recording("two", sources, 16000, 32000, 2).to_cut(), "mixed": a.mix(b, 0.5, snr=10),
-        "padded": a.pad(3), "resampled": a.resample(8000), "louder": a.perturb_volume(1.5),
+        "whole": a,
+        "part": a.truncate(offset=0.25, duration=1.5),
+        "multi": stereo,
+        "right": stereo.with_channels(1),
+        "two-files": Recording("two", sources, 16000, 32000, 2).to_cut(),
+        "mixed": a.mix(b, 0.5, snr=10),
+        "padded": a.pad(3),
+        "resampled": a.resample(8000),
+        "louder": a.perturb_volume(1.5),
     }
     return CutSet.from_cuts(cut.with_id(f"x.{name}") for name, cut in kinds.items())
 
@@ -66,7 +71,9 @@ def test_every_kind_of_cut_has_lhotses_samples(cuts, form, link, tmp_path):
     for cut in cuts:
         row = data.get(cut.id)
         np.testing.assert_array_equal(np.atleast_2d(row["audio"]), cut.load_audio(), cut.id)
-        assert [(s["start"], s["text"]) for s in row["supervisions"] or ()] == [(s.start, s.text) for s in cut.supervisions]
+        assert [(s["start"], s["text"]) for s in row["supervisions"] or ()] == [
+            (s.start, s.text) for s in cut.supervisions
+        ]
     assert (form, link) != ("shar", True) or not (tmp_path / "store/shards").exists()
 
 
@@ -101,7 +108,11 @@ SAVED = {
     "bom-crlf.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old-mac.csv": CLEAN.replace("\n", "\r").encode(),
     "excel.txt": CLEAN.replace(",", "\t").encode("utf-16"),
-    "german.csv": CLEAN.replace(",", ";").replace("0.25", "0,25").replace("0.5", "0,5").replace("1.0", "1,0").encode(),
+    "german.csv": CLEAN.replace(",", ";")
+    .replace("0.25", "0,25")
+    .replace("0.5", "0,5")
+    .replace("1.0", "1,0")
+    .encode(),
     "header.csv": CLEAN.replace("id,path,text", " ID , Path,Text ").encode(),
     "title.csv": f"My corpus,,,,,\n\n{CLEAN},,,,,\n\n".encode(),
     "windows.csv": CLEAN.replace("clips/", "C:\\Users\\me\\clips\\").encode(),
@@ -129,13 +140,20 @@ def test_tables_as_people_save_them(name, tmp_path):
         source, options = frame, {"root": tmp_path}
     else:
         pq.write_table(frame.to_arrow(), source)
-    rows = ingest(source, tmp_path, **options).sql("select id, text, speaker, audio.start, duration from manifest").rows()
+    rows = (
+        ingest(source, tmp_path, **options)
+        .sql("select id, text, speaker, audio.start, duration from manifest")
+        .rows()
+    )
     assert rows == [("007", "café", "01", 2000, 0.5), ("7", "NA", "1", 0, 1)]
 
 
 def test_arrays_from_an_iterator(tmp_path):
     samples = np.random.default_rng(0).normal(size=800).astype(np.float32)
-    rows = ({"id": f"u{i}", "audio": {"array": samples, "sampling_rate": 8000}, "codes": np.arange(3)} for i in range(2))
+    rows = (
+        {"id": f"u{i}", "audio": {"array": samples, "sampling_rate": 8000}, "codes": np.arange(3)}
+        for i in range(2)
+    )
     row = ingest(rows, tmp_path)[1]
     np.testing.assert_array_equal(row["audio"], samples)
     assert list(row["codes"]) == [0, 1, 2]
@@ -160,7 +178,9 @@ def test_nemo_tars_by_pattern_with_sharded_manifests(pattern, tmp_path):
     data = ingest([tmp_path / "m_{0..1}.json", real / pattern], tmp_path, link=True)
     assert len(data) == len(rows)
     with tarfile.open(real / "audio_1.tar") as tar:
-        samples = soundfile.read(io.BytesIO(tar.extractfile(rows[-1]["audio_filepath"]).read()), dtype="float32")[0]
+        samples = soundfile.read(
+            io.BytesIO(tar.extractfile(rows[-1]["audio_filepath"]).read()), dtype="float32"
+        )[0]
     np.testing.assert_array_equal(data[-1]["audio"], samples)
 
 
@@ -206,7 +226,9 @@ def test_limits_and_cut_off_files(content, words, tmp_path):
 def test_skipping_lists_each_bad_row(tmp_path):
     write_audio(tmp_path / "a.wav")
     (tmp_path / "bad.wav").write_bytes(b"RIFF")
-    source = write_jsonl(tmp_path / "m.jsonl", [{"audio_filepath": f"{name}.wav"} for name in ("a", "bad", "gone", "a")])
+    source = write_jsonl(
+        tmp_path / "m.jsonl", [{"audio_filepath": f"{name}.wav"} for name in ("a", "bad", "gone", "a")]
+    )
     source.write_text(source.read_text() + "{broken\n")
     data = ingest(source, tmp_path, on_error="skip")
     with open(data.ingested.skipped_file) as file:
@@ -231,13 +253,26 @@ def test_transcoding_real_audio(codec, tmp_path):
     for path in sorted(shared("data/fsdd/recordings").iterdir())[::100]:
         shutil.copy(path, tmp_path / "in")
     data = ingest(tmp_path / "in", tmp_path, codec=codec, sample_rate=16000)
-    assert data.sql("select distinct audio.format, audio.sample_rate from manifest").rows() == [(codec, 16000)]
+    assert data.sql("select distinct audio.format, audio.sample_rate from manifest").rows() == [
+        (codec, 16000)
+    ]
     for row in data:
         original = soundfile.read(tmp_path / f"in/{row['id']}.wav")[0]
         assert np.corrcoef(row["audio"][::2], original)[0, 1] > 0.9
 
 
-@pytest.mark.parametrize("case", ["wav-encodings", "wav-float-over-one", "wav-chunks", "wav-piped", "flac-headers", "nist-sphere", "channels"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "wav-encodings",
+        "wav-float-over-one",
+        "wav-chunks",
+        "wav-piped",
+        "flac-headers",
+        "nist-sphere",
+        "channels",
+    ],
+)
 def test_awkward_audio_decodes_as_ffmpeg_does(case, tmp_path):
     folder = shared(f"awkward/{case}")
     for row in ingest(folder, tmp_path):
@@ -253,4 +288,6 @@ def test_tar_and_any_parquet_reader_open_a_moved_store(librispeech, tmp_path):
     for shard in (moved / "shards").iterdir():
         subprocess.run(["tar", "-xf", shard], cwd=tmp_path, check=True)
     originals = shared("data/librispeech/test-other").rglob("*.flac")
-    assert {path.read_bytes() for path in tmp_path.glob("*.flac")} == {path.read_bytes() for path in originals}
+    assert {path.read_bytes() for path in tmp_path.glob("*.flac")} == {
+        path.read_bytes() for path in originals
+    }

@@ -15,12 +15,23 @@ from support import PROJECT, shared
 def launch(recipe, ranks, *arguments, kill_at=None):
     """Run a recipe and return its reports. With `kill_at`, SIGKILL every rank once that step is seen."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "GLOO_SOCKET_IFNAME": "lo"}
-    group |= {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+        group = {
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free.getsockname()[1]),
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+    group |= {
+        "WORLD_SIZE": str(ranks),
+        "LOCAL_WORLD_SIZE": str(ranks),
+        "OMP_NUM_THREADS": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
     command = [sys.executable, PROJECT / "examples/recipes" / recipe, *arguments]
     reading, writing = os.pipe()
     processes = [
-        subprocess.Popen(command, stdout=writing, env=os.environ | group | {"RANK": str(r), "LOCAL_RANK": str(r)})
+        subprocess.Popen(
+            command, stdout=writing, env=os.environ | group | {"RANK": str(r), "LOCAL_RANK": str(r)}
+        )
         for r in range(ranks)
     ]
     os.close(writing)
@@ -52,6 +63,14 @@ def test_killed_on_three_ranks_and_resumed_on_two(recipe, librispeech, tmp_path)
 
 
 def test_the_classifier_beats_chance_on_an_unheard_speaker():
-    command = [sys.executable, PROJECT / "examples/spoken_digits.py", shared("data/fsdd/recordings"), "--epochs", "2"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    command = [
+        sys.executable,
+        PROJECT / "examples/spoken_digits.py",
+        shared("data/fsdd/recordings"),
+        "--epochs",
+        "2",
+    ]
+    done = subprocess.run(
+        command, capture_output=True, text=True, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    )
     assert float(re.search(r"never heard: (.*)% of 500", done.stdout)[1]) > 40
