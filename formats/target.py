@@ -5,6 +5,7 @@ in order, so the output is the same for any number of jobs.
 """
 
 import base64
+import io
 import re
 import tarfile
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -125,6 +126,15 @@ def to_json(value: Mapping[str, Any]) -> bytes:
 
 def json_lines(values: Iterable[Mapping[str, Any]]) -> bytes:
     return b"".join(to_json(value) + b"\n" for value in values)
+
+
+def table_lines(table: pa.Table) -> bytes:
+    import polars as pl
+
+    if any("binary" in str(kind) for kind in table.schema.types):  # Polars has no JSON for bytes
+        return json_lines(table.to_pylist())
+    pl.DataFrame(table).write_ndjson(buffer := io.BytesIO())
+    return buffer.getvalue()
 
 
 def tar_member(name: str, data: bytes) -> bytes:

@@ -4,25 +4,8 @@ import importlib
 from types import ModuleType
 
 NAMES = [
-    "query",
-    "ingest",
-    "write_cuts",
-    "write_jsonl",
-    "ids",
-    "resume",
-    "load",
-    "pack",
-    "random_reads",
-    "growth",
-    "long_run",
-    "cores",
-    "cache",
-    "codecs",
-    "crops",
-    "batching",
-    "curation",
-    "s3",
-    "ranks",
+    "query", "ingest", "write", "ids", "resume", "load", "pack", "random_reads", "growth", "cores", "cache",
+    "codecs", "crops", "batching", "curation", "s3", "ranks",
 ]
 
 

@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from audiolake.formats.target import Job, Row, safe_name
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from audiolake.store.schema import CHANNELS, fields_of
+from audiolake.formats.target import Piece, Job, Row, safe_name
 from audiolake.store import clips, storage
 from audiolake.store.audio import encode
 from audiolake.store.audio.probe import probe
@@ -35,6 +39,12 @@ class Placed(NamedTuple):
     channels: int | None
     total_frames: int | None
     channel: list[int] | None  # where the row has only some
+
+
+PLACES = pa.struct(
+    {"path": pa.string(), "start": pa.float64(), "duration": pa.float64(), "is_whole": pa.bool_()}
+    | {"rate": pa.int32(), "channels": pa.int32(), "total_frames": pa.int64(), "channel": CHANNELS}
+)
 
 
 @contextmanager
@@ -135,6 +145,19 @@ def in_a_file(
                 else _save(job, name, clips.open_audio(job.root, audio, whole=False))
             )
         return Placed(path, start, duration, is_whole, rate, channels, total, _picked(audio))
+
+
+def in_files(piece: Piece, column: str, *, alone: bool) -> dict[str, pa.Array]:
+    """Return `in_a_file` for every row, measured, as columns. Linked files need no work by the row."""
+    job, audio = piece.job, fields_of(piece.table[column])
+    is_known = not any(audio[name].null_count for name in ("frames", "total_frames", "channels"))
+    if alone or job.codec or job.sample_rate or not is_known or pc.max(audio["offset"]).as_py():
+        rows = piece.table.select(["id", "duration", column]).to_pylist()
+        found = [row[column] and in_a_file(job, row, column, alone=alone, picks=True, measured=True) for row in rows]
+        return fields_of(pa.array(found, PLACES))
+    rate = audio["sample_rate"].cast(pa.float64())
+    times = {"start": pc.divide(audio["start"], rate), "duration": pc.divide(audio["frames"], rate)}
+    return audio | times | {"rate": audio["sample_rate"], "is_whole": pc.equal(audio["frames"], audio["total_frames"])}
 
 
 def _place(top: str, job: Job, name: str) -> str:

@@ -5,7 +5,7 @@ import io
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from audiolake.formats.target import Fragments, Piece, Writer, json_lines
+from audiolake.formats.target import Fragments, Piece, Writer, table_lines
 from audiolake.store.schema import AUDIO, audio_columns, fields_of, flat, struct_of
 
 
@@ -23,13 +23,7 @@ def _rooted(piece: Piece) -> pa.Table:
 
 
 def _jsonl(piece: Piece) -> Fragments:
-    import polars as pl
-
-    table, name = _rooted(piece), piece.name("manifest", ".jsonl")
-    if any("binary" in str(kind) for kind in table.schema.types):  # Polars has no JSON for bytes
-        return {name: json_lines(table.to_pylist())}
-    pl.DataFrame(table).write_ndjson(buffer := io.BytesIO())
-    return {name: buffer.getvalue()}
+    return {piece.name("manifest", ".jsonl"): table_lines(_rooted(piece))}
 
 
 def _parquet(piece: Piece) -> Fragments:

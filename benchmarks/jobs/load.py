@@ -1,0 +1,39 @@
+"""One epoch of padded batches, on one core, with the files in the page cache."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import extras, feeds
+from benchmarks.contest import Bench, Entry
+from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
+from benchmarks.trial import Trial, audiolake, descendants, memory
+from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
+from benchmarks.workloads.cuts import FLAT_COLUMNS
+
+
+def measure(bench: Bench) -> dict[str, Any]:
+    clips, results = bench.clips(), {}
+    for codec in ("flac", "wav"):
+        entries = {
+            "audiolake": Entry(feeds.drain, feeds.ours, clips.store(codec)),
+            "Lhotse": Entry(feeds.drain, feeds.lhotse, clips.manifest(codec)),
+            "Lhotse Shar": Entry(feeds.drain, feeds.lhotse, clips.shar(codec)),
+            "WebDataset": Entry(feeds.drain, feeds.webdataset, clips.tars(codec), codec),
+            "Lance": Entry(feeds.drain, feeds.lance, clips.lance(codec)),
+        }
+        if path := extras.folder(bench.work, "torchcodec"):
+            entries["Hugging Face"] = Entry(feeds.drain, feeds.hugging_face, clips.hugging_face(codec), path=path)
+        entries["limit: the decoder alone"] = Entry(feeds.drain, feeds.decoder_alone, clips.paths(codec))
+        results[codec.upper()] = bench.compare(entries, clips.totals())
+    return {"seconds": clips.seconds(), "codecs": results}
+
+
+def present(data: dict[str, Any]) -> Section:
+    section = Section()
+    for (codec, trials), goal in zip(data["codecs"].items(), (1.8, 7), strict=True):
+        best = peers(trials)[0]
+        section.tables.append(race(codec, trials, data["seconds"], "x real time"))
+        section.targets.append(speedup(f"{codec} to padded batches, over the best peer ({best})", trials["audiolake"], trials[best], goal))
+    return section

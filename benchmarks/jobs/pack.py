@@ -1,0 +1,48 @@
+"""Pack loose FLAC files into shards."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import extras, feeds
+from benchmarks.contest import Bench, Entry
+from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
+from benchmarks.trial import Trial, audiolake, descendants, memory
+from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
+from benchmarks.workloads.cuts import FLAT_COLUMNS
+
+
+def ours(trial: Trial, manifest: Path) -> int:
+    al = audiolake("formats.ingest.session")
+    with trial.timed():
+        return len(al.ingest(manifest, trial.folder / "store", jobs=1))
+
+
+def shar(trial: Trial, manifest: Path, codec: str) -> int:
+    from lhotse import CutSet
+
+    with trial.timed():
+        CutSet.from_file(manifest).to_shar(trial.folder, fields={"recording": codec}, shard_size=1000)
+    return sum(1 for _ in CutSet.from_shar(in_dir=trial.folder))
+
+
+def copy(trial: Trial, paths: list[Path]) -> int:
+    with trial.timed(), open(trial.folder / "all", "wb") as file:
+        return sum(bool(file.write(path.read_bytes())) for path in paths)
+
+
+def measure(bench: Bench) -> dict[str, Any]:
+    clips = bench.clips()
+    entries = {
+        "audiolake": Entry(ours, clips.manifest("flac")),
+        "Lhotse Shar": Entry(shar, clips.manifest("flac"), "flac"),
+        "limit: a file copy": Entry(copy, clips.paths("flac")),
+    }
+    return {"seconds": clips.seconds(), "trials": bench.compare(entries, clips.count)}
+
+
+def present(data: dict[str, Any]) -> Section:
+    trials = data["trials"]
+    target = speedup("Pack FLAC files, over Lhotse", trials["audiolake"], trials["Lhotse Shar"], 4)
+    return Section([race("FLAC", trials, data["seconds"], "x real time")], [target])
