@@ -34,6 +34,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 
 def main(arguments: list[str] | None = None) -> int:
     options = parse(arguments)
+    os.environ["HF_HUB_OFFLINE"] = "1"
     bench = Bench(SIZES[options.size], options.work.resolve(), options.speech.resolve())
     folder = bench.work / "results" / bench.size.name
     folder.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 
 from benchmarks.trial import Trial, audiolake
-from benchmarks.workloads import BATCH_SECONDS, RATE
+from benchmarks.workloads import BATCH_SECONDS
 from benchmarks.workloads.clips import signature
 
 Epoch = Callable[[], Iterable[tuple[Any, Any]]]
@@ -21,7 +21,11 @@ CLIPS_PER_BATCH = 70  # about 600 s, for peers that batch by count
 
 def tally(batches: Iterable[tuple[Any, Any]]) -> list[int]:
     """Count clips and samples, and sum the clips' signatures, as `Clips.totals` does."""
-    found = [(1, n, signature(clip, n)) for audio, lengths in batches for clip, n in zip(np.asarray(audio), map(int, lengths), strict=True)]
+    found = [
+        (1, n, signature(clip, n))
+        for audio, lengths in batches
+        for clip, n in zip(np.asarray(audio), map(int, lengths), strict=True)
+    ]
     return list(np.sum(found, axis=0).tolist())
 
 
@@ -45,9 +49,16 @@ def lhotse(path: Path) -> Epoch:
     from lhotse.dataset import AudioSamples, DynamicBucketingSampler
 
     def epoch() -> Iterator[Any]:
-        cuts = CutSet.from_shar(in_dir=path, shuffle_shards=True) if path.is_dir() else CutSet.from_jsonl_lazy(path)
+        cuts = (
+            CutSet.from_shar(in_dir=path, shuffle_shards=True)
+            if path.is_dir()
+            else CutSet.from_jsonl_lazy(path)
+        )
         bins = [3, 4.5, 6, 7.5, 9, 11, 14, 18, 23]  # given, so that no pass is spent estimating them
-        return map(AudioSamples(), DynamicBucketingSampler(cuts, max_duration=BATCH_SECONDS, shuffle=True, duration_bins=bins))
+        return map(
+            AudioSamples(),
+            DynamicBucketingSampler(cuts, max_duration=BATCH_SECONDS, shuffle=True, duration_bins=bins),
+        )
 
     return epoch
 
@@ -59,14 +70,18 @@ def decoded(data: bytes) -> np.ndarray:
 def padded(clips: list[Any]) -> tuple[Any, list[int]]:
     import torch
 
-    return torch.nn.utils.rnn.pad_sequence(list(map(torch.as_tensor, clips)), batch_first=True), list(map(len, clips))
+    return torch.nn.utils.rnn.pad_sequence(list(map(torch.as_tensor, clips)), batch_first=True), list(
+        map(len, clips)
+    )
 
 
 def webdataset(tars: list[Path], codec: str) -> Epoch:
     import webdataset as wds
 
     shards = wds.WebDataset(list(map(str, tars)), shardshuffle=100, empty_check=False)
-    return lambda: shards.shuffle(1000).map(lambda sample: decoded(sample[codec])).batched(CLIPS_PER_BATCH, padded)
+    return lambda: (
+        shards.shuffle(1000).map(lambda sample: decoded(sample[codec])).batched(CLIPS_PER_BATCH, padded)
+    )
 
 
 def _shuffled_batches(count: int) -> list[list[int]]:

@@ -6,6 +6,8 @@ from support import shared
 
 import audiolake as al
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # or Hugging Face reports each dataset that it loads
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -4,8 +4,23 @@ import importlib
 from types import ModuleType
 
 NAMES = [
-    "query", "ingest", "write", "ids", "resume", "load", "pack", "random_reads", "growth", "cores", "cache",
-    "codecs", "crops", "batching", "curation", "s3", "ranks",
+    "query",
+    "ingest",
+    "write",
+    "ids",
+    "resume",
+    "load",
+    "pack",
+    "random_reads",
+    "growth",
+    "cores",
+    "cache",
+    "codecs",
+    "crops",
+    "batching",
+    "curation",
+    "s3",
+    "ranks",
 ]
 
 

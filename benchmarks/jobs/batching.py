@@ -1,18 +1,20 @@
 """Padding, fill, and how well batches mix, on a corpus stored in speaker order."""
 
-from benchmarks.jobs.ids import sampler
-from benchmarks.workloads.cuts import ROWS_PER_SPEAKER
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import extras, feeds
-from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
+from benchmarks.contest import Bench
+from benchmarks.jobs.ids import sampler
+from benchmarks.tables import (
+    Section,
+    Target,
+    markdown,
+    number,
+)
+from benchmarks.trial import audiolake
+from benchmarks.workloads import BATCH_SECONDS
+from benchmarks.workloads.cuts import ROWS_PER_SPEAKER
 
 
 def _quality(epochs: list[list[np.ndarray]], durations: np.ndarray) -> list[float]:
@@ -21,7 +23,9 @@ def _quality(epochs: list[list[np.ndarray]], durations: np.ndarray) -> list[floa
     home = np.full(len(durations), -1)
     for index, rows in enumerate(second):
         home[rows] = index
-    again = sum(int((n * (n - 1)).sum()) for n in (np.unique(home[rows], return_counts=True)[1] for rows in first))
+    again = sum(
+        int((n * (n - 1)).sum()) for n in (np.unique(home[rows], return_counts=True)[1] for rows in first)
+    )
     return [
         100 * (1 - sum(durations[rows].sum() for rows in first) / padded.sum()),
         100 * padded.mean() / BATCH_SECONDS,
@@ -44,13 +48,27 @@ def measure(bench: Bench) -> dict[str, Any]:
     for epoch in range(2):
         lazy.set_epoch(epoch)
         theirs.append([_numbers(cut.id for cut in batch) for batch in lazy])
-        shuffled.append(np.split(np.random.default_rng(epoch).permutation(cuts.rows), np.cumsum(list(map(len, ours[0])))[:-1]))
-    found = {"audiolake": ours, "Lhotse, 30 buckets": theirs, "a full shuffle into batches of our sizes": shuffled}
+        shuffled.append(
+            np.split(
+                np.random.default_rng(epoch).permutation(cuts.rows), np.cumsum(list(map(len, ours[0])))[:-1]
+            )
+        )
+    found = {
+        "audiolake": ours,
+        "Lhotse, 30 buckets": theirs,
+        "a full shuffle into batches of our sizes": shuffled,
+    }
     return {name: _quality(epochs, cuts.durations()) for name, epochs in found.items()}
 
 
 def present(data: dict[str, Any]) -> Section:
-    header = ["%", "padding", "budget used", "batch-mates who meet again", "speakers per 100 clips of a batch"]
+    header = [
+        "%",
+        "padding",
+        "budget used",
+        "batch-mates who meet again",
+        "speakers per 100 clips of a batch",
+    ]
     padding, fill, mates, _ = data["audiolake"]
     return Section(
         [markdown(header, ([name, *map(number, figures)] for name, figures in data.items()))],

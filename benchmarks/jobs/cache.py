@@ -1,17 +1,15 @@
 """An epoch of ids and text with the row cache warm, cold, and far too small."""
 
-from benchmarks.jobs import ids
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks import extras, feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
+from benchmarks.jobs import ids
+from benchmarks.tables import (
+    Section,
+    race,
+)
+from benchmarks.trial import Trial
 
 
 def measure(bench: Bench) -> dict[str, Any]:

@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks import extras, feeds
+from benchmarks import feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
-
+from benchmarks.tables import (
+    Section,
+    markdown,
+    median,
+    number,
+)
+from benchmarks.trial import Trial, audiolake
+from benchmarks.workloads import RATE, bytes_under
 
 CODINGS: dict[str, dict[str, Any]] = {
     "WAV": {"codec": "wav"},
@@ -38,16 +39,31 @@ def load(trial: Trial, store: Path, rate: int | None) -> int:
 def measure(bench: Bench) -> dict[str, Any]:
     clips = bench.clips(bench.size.codec_clips)
     stores = {name: clips.manifest("wav").with_name(f"coded-{index}") for index, name in enumerate(CODINGS)}
-    encoding = bench.compare({n: Entry(encode, clips.manifest("wav"), CODINGS[n], store) for n, store in stores.items()}, clips.count, 2)
+    encoding = bench.compare(
+        {n: Entry(encode, clips.manifest("wav"), CODINGS[n], store) for n, store in stores.items()},
+        clips.count,
+        2,
+    )
     entries = {name: Entry(load, store, None) for name, store in stores.items()}
     entries["WAV at 48 kHz, loaded at 16 kHz"] = Entry(load, stores["WAV at 48 kHz"], RATE)
     sizes = {name: bytes_under(store / "shards") for name, store in stores.items()}
-    return {"seconds": clips.seconds(), "bytes": sizes, "encode": encoding, "load": bench.compare(entries, clips.count)}
+    return {
+        "seconds": clips.seconds(),
+        "bytes": sizes,
+        "encode": encoding,
+        "load": bench.compare(entries, clips.count),
+    }
 
 
 def present(data: dict[str, Any]) -> Section:
     seconds, rows = data["seconds"], []
     for name, runs in data["load"].items():
-        stored = [data["bytes"][name] / 1e6 * 3600 / seconds, seconds / median(data["encode"][name])] if name in CODINGS else []
+        stored = (
+            [data["bytes"][name] / 1e6 * 3600 / seconds, seconds / median(data["encode"][name])]
+            if name in CODINGS
+            else []
+        )
         rows.append([name, *(list(map(number, stored)) or ["", ""]), number(seconds / median(runs))])
-    return Section([markdown(["16 kHz mono", "MB per hour", "ingest from WAV, x real time", "load, x real time"], rows)])
+    return Section(
+        [markdown(["16 kHz mono", "MB per hour", "ingest from WAV, x real time", "load, x real time"], rows)]
+    )

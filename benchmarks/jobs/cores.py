@@ -1,17 +1,17 @@
 """Wall time on two cores beside one."""
 
-from benchmarks.jobs import ingest, write
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks import extras, feeds
+from benchmarks import feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
+from benchmarks.jobs import ingest, write
+from benchmarks.tables import (
+    Section,
+    Target,
+    markdown,
+    median,
+    number,
+)
 
 
 def measure(bench: Bench) -> dict[str, Any]:
@@ -19,12 +19,24 @@ def measure(bench: Bench) -> dict[str, Any]:
     contests = {
         "ingest": (lambda n: Entry(ingest.ours, cuts.manifest(), n, cores=n), cuts.totals()),
         "export": (lambda n: Entry(write.ours, cuts.store(), "lhotse", n, cores=n), cuts.rows),
-        "loading FLAC": (lambda n: Entry(feeds.drain, feeds.ours, clips.store("flac"), {"num_workers": 2 * (n - 1)}, cores=n), clips.totals()),
+        "loading FLAC": (
+            lambda n: Entry(
+                feeds.drain, feeds.ours, clips.store("flac"), {"num_workers": 2 * (n - 1)}, cores=n
+            ),
+            clips.totals(),
+        ),
     }
-    return {job: bench.compare({f"{job} on {n}": entry(n) for n in (1, 2)}, answer) for job, (entry, answer) in contests.items()}
+    return {
+        job: bench.compare({f"{job} on {n}": entry(n) for n in (1, 2)}, answer)
+        for job, (entry, answer) in contests.items()
+    }
 
 
 def present(data: dict[str, Any]) -> Section:
     walls = {job: [median(runs, "wall") for runs in trials.values()] for job, trials in data.items()}
-    table = markdown(["wall s", "one core", "two cores"], ([job, *map(number, pair)] for job, pair in walls.items()))
-    return Section([table], [Target(f"Two cores over one: {job}", one / two, 1.7) for job, (one, two) in walls.items()])
+    table = markdown(
+        ["wall s", "one core", "two cores"], ([job, *map(number, pair)] for job, pair in walls.items())
+    )
+    return Section(
+        [table], [Target(f"Two cores over one: {job}", one / two, 1.7) for job, (one, two) in walls.items()]
+    )

@@ -2,19 +2,21 @@
 
 import subprocess
 from itertools import islice
-from benchmarks.workloads.clips import speech
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import extras, feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
-
+from benchmarks.tables import (
+    Section,
+    markdown,
+    median,
+    number,
+)
+from benchmarks.trial import Trial, audiolake
+from benchmarks.workloads import RATE, cached
+from benchmarks.workloads.clips import speech
 
 SUFFIXES = ["wav", "flac", "opus", "mp3", "m4a"]
 
@@ -22,8 +24,22 @@ SUFFIXES = ["wav", "flac", "opus", "mp3", "m4a"]
 def _store(bench: Bench, suffix: str) -> Path:
     def make(path: Path) -> None:
         samples = np.resize(speech(bench.speech), bench.size.recording_seconds * RATE)
-        command = ["ffmpeg", "-v", "error", "-f", "s16le", "-ar", str(RATE), "-i", "-", "-compression_level", "2"]
-        subprocess.run([*command, file := path.with_suffix(f".{suffix}")], input=samples.tobytes(), check=True)
+        command = [
+            "ffmpeg",
+            "-v",
+            "error",
+            "-f",
+            "s16le",
+            "-ar",
+            str(RATE),
+            "-i",
+            "-",
+            "-compression_level",
+            "2",
+        ]
+        subprocess.run(
+            [*command, file := path.with_suffix(f".{suffix}")], input=samples.tobytes(), check=True
+        )
         audiolake().ingest(file, path, jobs=1)
 
     return cached(bench.work / f"long-{bench.size.recording_seconds}-{suffix}", make)
@@ -48,5 +64,10 @@ def measure(bench: Bench) -> dict[str, Any]:
 
 def present(data: dict[str, Any]) -> Section:
     times = {s: (median(data["crop"][s]) / data["count"], median(data["whole"][s])) for s in SUFFIXES}
-    rows = ([suffix, number(1000 * crop), number(1000 * whole), f"1/{number(whole / crop)}"] for suffix, (crop, whole) in times.items())
-    return Section([markdown([f"{data['seconds']:,} s", "ms per 1 s crop", "ms for all of it", "share"], rows)])
+    rows = (
+        [suffix, number(1000 * crop), number(1000 * whole), f"1/{number(whole / crop)}"]
+        for suffix, (crop, whole) in times.items()
+    )
+    return Section(
+        [markdown([f"{data['seconds']:,} s", "ms per 1 s crop", "ms for all of it", "share"], rows)]
+    )

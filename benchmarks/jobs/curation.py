@@ -4,14 +4,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks import extras, feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
+from benchmarks.tables import (
+    Section,
+    race,
+    under_a_gigabyte,
+)
+from benchmarks.trial import Trial, audiolake
 
 
 def change(trial: Trial, store: Path, operation: str) -> list[Any]:
@@ -30,11 +29,16 @@ def change(trial: Trial, store: Path, operation: str) -> list[Any]:
 
 def measure(bench: Bench) -> dict[str, Any]:
     cuts = bench.cuts(bench.size.rows[1])
-    entries = {f"audiolake {name}": Entry(change, cuts.store(), name, cores=2) for name in ("split --by speaker", "update", "merge")}
+    entries = {
+        f"audiolake {name}": Entry(change, cuts.store(), name, cores=2)
+        for name in ("split --by speaker", "update", "merge")
+    }
     return {"rows": cuts.rows, "trials": bench.compare(entries, [cuts.rows, False], 2)}
 
 
 def present(data: dict[str, Any]) -> Section:
     rows, trials = f"{data['rows']:,} rows", data["trials"]
-    targets = [under_a_gigabyte(f"{name.removeprefix('audiolake ')}, {rows}", runs) for name, runs in trials.items()]
+    targets = [
+        under_a_gigabyte(f"{name.removeprefix('audiolake ')}, {rows}", runs) for name, runs in trials.items()
+    ]
     return Section([race(rows, trials, data["rows"], "rows per CPU s")], targets)

@@ -3,19 +3,24 @@
 import os
 from collections import deque
 from itertools import islice
-import psutil
-from benchmarks.jobs import ids, ingest, query, write
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import psutil
 
-from benchmarks import extras, feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
+from benchmarks.jobs import ids, ingest, query, write
+from benchmarks.tables import (
+    Section,
+    Target,
+    markdown,
+    median,
+    number,
+    peak_megabytes,
+    under_a_gigabyte,
+)
 from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
+from benchmarks.workloads import BATCH_SECONDS
 
 
 def long_run(trial: Trial, store: Path, steps: int) -> bool:
@@ -23,7 +28,15 @@ def long_run(trial: Trial, store: Path, steps: int) -> bool:
     al = audiolake("loaders.loader")
 
     def batches(**settings: Any) -> Any:
-        return iter(al.Loader(al.open(store).filter("duration < 25"), BATCH_SECONDS, columns=["id"], infinite=True, **settings))
+        return iter(
+            al.Loader(
+                al.open(store).filter("duration < 25"),
+                BATCH_SECONDS,
+                columns=["id"],
+                infinite=True,
+                **settings,
+            )
+        )
 
     next(batches())
     with trial.timed():
@@ -33,7 +46,9 @@ def long_run(trial: Trial, store: Path, steps: int) -> bool:
         trial.figures[mark] = memory(os.getpid()).private
     others = set(descendants(os.getpid()))
     deque(islice(forked := batches(num_workers=1, workers="fork"), steps // 10), 0)
-    trial.figures["worker"] = max(psutil.Process(pid).memory_full_info().uss for pid in set(descendants(os.getpid())) - others)
+    trial.figures["worker"] = max(
+        psutil.Process(pid).memory_full_info().uss for pid in set(descendants(os.getpid())) - others
+    )
     forked.close()
     return True
 
@@ -42,11 +57,18 @@ def measure(bench: Bench) -> dict[str, Any]:
     results: dict[str, Any] = {}
     for rows in bench.size.rows:
         cuts, repeats = bench.cuts(rows), 1 if rows == bench.size.rows[-1] else 2
-        found = bench.compare({"ingest": Entry(ingest.ours, cuts.manifest(), 1, cuts.store_path)}, cuts.totals(), repeats)
+        found = bench.compare(
+            {"ingest": Entry(ingest.ours, cuts.manifest(), 1, cuts.store_path)}, cuts.totals(), repeats
+        )
         found |= bench.compare({"SQL": Entry(query.ours, cuts.store())}, query.expected(cuts), repeats)
-        entries = {"export": Entry(write.ours, cuts.store(), "lhotse"), "an epoch of ids": Entry(ids.ours, cuts.store(), True)}
+        entries = {
+            "export": Entry(write.ours, cuts.store(), "lhotse"),
+            "an epoch of ids": Entry(ids.ours, cuts.store(), True),
+        }
         results[str(rows)] = found | bench.compare(entries, rows, repeats)
-    (run,) = bench.compare({"long run": Entry(long_run, cuts.store(), 25 * bench.size.resume_step)}, True, 1)["long run"]
+    (run,) = bench.compare({"long run": Entry(long_run, cuts.store(), 25 * bench.size.resume_step)}, True, 1)[
+        "long run"
+    ]
     return {"sizes": results, "long": run, "steps": 25 * bench.size.resume_step}
 
 
@@ -54,8 +76,19 @@ def present(data: dict[str, Any]) -> Section:
     sizes, run, steps = data["sizes"], data["long"], data["steps"]
     small, middle, large = sizes.values()
     most = f"{int(list(sizes)[-1]):,} rows"
-    rows = [[job, *(f"{number(median(size[job]))} s, {number(peak_megabytes(size[job]))} MB" for size in sizes.values())] for job in large]
-    worst = max(median(b[job]) / median(a[job]) for a, b in ((small, middle), (middle, large)) for job in large)
+    rows = [
+        [
+            job,
+            *(
+                f"{number(median(size[job]))} s, {number(peak_megabytes(size[job]))} MB"
+                for size in sizes.values()
+            ),
+        ]
+        for job in large
+    ]
+    worst = max(
+        median(b[job]) / median(a[job]) for a, b in ((small, middle), (middle, large)) for job in large
+    )
     flat = f"A loader on {most} holds {number(run['early'] / 1e6)} MB of its own after {steps:,} batches, and {number(run['late'] / 1e6)} MB after {2 * steps:,}."
     return Section(
         [markdown(["CPU time, peak memory", *(f"{int(count):,} rows" for count in sizes)], rows), flat],

@@ -4,17 +4,23 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks import extras, feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
+from benchmarks.tables import (
+    Section,
+    race,
+    speedup,
+)
+from benchmarks.trial import Trial, audiolake
+from benchmarks.workloads import BATCH_SECONDS
 
 
-def ours(trial: Trial, store: Path, cold: bool = False, cache_size: int | None = None, columns: tuple[str, ...] = ("id",)) -> int:
+def ours(
+    trial: Trial,
+    store: Path,
+    cold: bool = False,
+    cache_size: int | None = None,
+    columns: tuple[str, ...] = ("id",),
+) -> int:
     al = audiolake("loaders.loader")
     if cold:
         trial.empty_cache()
@@ -34,12 +40,17 @@ def lhotse(trial: Trial, manifest: Path) -> int:
     import lhotse.dataset
 
     with trial.timed():
-        return sum(len([cut.id for cut in batch]) for batch in sampler(lhotse.CutSet.from_jsonl_lazy(manifest)))
+        return sum(
+            len([cut.id for cut in batch]) for batch in sampler(lhotse.CutSet.from_jsonl_lazy(manifest))
+        )
 
 
 def measure(bench: Bench) -> dict[str, Any]:
     cuts = bench.cuts()
-    entries = {"audiolake, cold cache": Entry(ours, cuts.store(), True), "Lhotse, 30 buckets": Entry(lhotse, cuts.manifest())}
+    entries = {
+        "audiolake, cold cache": Entry(ours, cuts.store(), True),
+        "Lhotse, 30 buckets": Entry(lhotse, cuts.manifest()),
+    }
     return {"rows": cuts.rows, "trials": bench.compare(entries, cuts.rows)}
 
 

@@ -1,16 +1,10 @@
 """One epoch of padded batches, on one core, with the files in the page cache."""
 
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from benchmarks import extras, feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
+from benchmarks.tables import Section, peers, race, speedup
 
 
 def measure(bench: Bench) -> dict[str, Any]:
@@ -24,7 +18,9 @@ def measure(bench: Bench) -> dict[str, Any]:
             "Lance": Entry(feeds.drain, feeds.lance, clips.lance(codec)),
         }
         if path := extras.folder(bench.work, "torchcodec"):
-            entries["Hugging Face"] = Entry(feeds.drain, feeds.hugging_face, clips.hugging_face(codec), path=path)
+            entries["Hugging Face"] = Entry(
+                feeds.drain, feeds.hugging_face, clips.hugging_face(codec), path=path
+            )
         entries["limit: the decoder alone"] = Entry(feeds.drain, feeds.decoder_alone, clips.paths(codec))
         results[codec.upper()] = bench.compare(entries, clips.totals())
     return {"seconds": clips.seconds(), "codecs": results}
@@ -35,5 +31,12 @@ def present(data: dict[str, Any]) -> Section:
     for (codec, trials), goal in zip(data["codecs"].items(), (1.8, 7), strict=True):
         best = peers(trials)[0]
         section.tables.append(race(codec, trials, data["seconds"], "x real time"))
-        section.targets.append(speedup(f"{codec} to padded batches, over the best peer ({best})", trials["audiolake"], trials[best], goal))
+        section.targets.append(
+            speedup(
+                f"{codec} to padded batches, over the best peer ({best})",
+                trials["audiolake"],
+                trials[best],
+                goal,
+            )
+        )
     return section

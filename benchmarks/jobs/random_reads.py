@@ -7,10 +7,11 @@ import numpy as np
 
 from benchmarks import extras, feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
+from benchmarks.tables import (
+    Section,
+    race,
+)
+from benchmarks.trial import Trial, audiolake
 
 
 def ours(trial: Trial, store: Path, picks: list[int]) -> int:
@@ -39,10 +40,16 @@ def lhotse(trial: Trial, manifest: Path, picks: list[int]) -> int:
 def measure(bench: Bench) -> dict[str, Any]:
     clips = bench.clips()
     picks = np.random.default_rng(0).integers(clips.count, size=bench.size.reads).tolist()
-    entries = {"audiolake": Entry(ours, clips.store("flac"), picks), "Lance": Entry(lance, clips.lance("flac"), picks)}
+    entries = {
+        "audiolake": Entry(ours, clips.store("flac"), picks),
+        "Lance": Entry(lance, clips.lance("flac"), picks),
+    }
     if path := extras.folder(bench.work, "lhotse-indexed"):
         entries["Lhotse 2 alpha, indexed"] = Entry(lhotse, clips.manifest("flac"), picks, path=path)
-    return {"reads": len(picks), "trials": bench.compare(entries, int(clips.table()["frames"].to_numpy()[picks].sum()))}
+    return {
+        "reads": len(picks),
+        "trials": bench.compare(entries, int(clips.table()["frames"].to_numpy()[picks].sum())),
+    }
 
 
 def present(data: dict[str, Any]) -> Section:

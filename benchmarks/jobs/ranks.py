@@ -7,22 +7,27 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks import extras, feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
-
+from benchmarks.tables import (
+    Section,
+    markdown,
+    number,
+)
+from benchmarks.trial import Trial, audiolake, memory
+from benchmarks.workloads import BATCH_SECONDS, bytes_under
 
 STEPS = 200
 
 
 def one_rank(trial: Trial, store: Path, ranks: int, shuffle: str) -> int:
     al = audiolake("loaders.loader")
-    settings = {"columns": ["id"], "infinite": True, "shuffle": shuffle, "rank": ranks - 1, "world_size": ranks}
+    settings = {
+        "columns": ["id"],
+        "infinite": True,
+        "shuffle": shuffle,
+        "rank": ranks - 1,
+        "world_size": ranks,
+    }
     loader = al.Loader(al.open(store), BATCH_SECONDS, **settings)
     with trial.timed():
         batches, started = iter(loader), time.monotonic()
@@ -46,7 +51,17 @@ def measure(bench: Bench) -> dict[str, Any]:
 def present(data: dict[str, Any]) -> Section:
     header = [f"{data['rows']:,} rows", "first batch, s", "CPU ms per step", "own memory, MB", "state, kB"]
     rows = (
-        [name, *map(number, (run["first"], 1000 * run["cpu"] / STEPS, run["private"] / 1e6, run["state"] / 1000))]
+        [
+            name,
+            *map(
+                number, (run["first"], 1000 * run["cpu"] / STEPS, run["private"] / 1e6, run["state"] / 1000)
+            ),
+        ]
         for name, (run,) in data["trials"].items()
     )
-    return Section([markdown(header, rows), f"The table takes {number(data['bytes'] / data['rows'])} bytes a row on disk."])
+    return Section(
+        [
+            markdown(header, rows),
+            f"The table takes {number(data['bytes'] / data['rows'])} bytes a row on disk.",
+        ]
+    )

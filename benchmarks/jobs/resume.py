@@ -1,17 +1,19 @@
 """From a new loader and a saved state to the first batch."""
 
-from benchmarks.jobs.ids import sampler
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks import extras, feeds
+from benchmarks import extras
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
+from benchmarks.jobs.ids import sampler
+from benchmarks.tables import (
+    Section,
+    Target,
+    median,
+    race,
+)
+from benchmarks.trial import Trial, audiolake
+from benchmarks.workloads import BATCH_SECONDS
 
 
 def _loader(al: Any, store: Path) -> Any:
@@ -35,7 +37,9 @@ def lhotse(trial: Trial, manifest: Path, step: int, indexed: bool) -> bool:
     from lhotse import CutSet
 
     def fresh() -> Any:
-        return sampler(CutSet.from_file(manifest, indexed=True) if indexed else CutSet.from_jsonl_lazy(manifest))
+        return sampler(
+            CutSet.from_file(manifest, indexed=True) if indexed else CutSet.from_jsonl_lazy(manifest)
+        )
 
     batches = iter(earlier := fresh())
     for _ in range(step):
@@ -51,11 +55,15 @@ def measure(bench: Bench) -> dict[str, Any]:
     entries = {f"audiolake, step {at:,}": Entry(ours, cuts.store(), at) for at in (step, 0, 100 * step)}
     entries[f"Lhotse, step {step:,}"] = Entry(lhotse, cuts.manifest(), step, False)
     if path := extras.folder(bench.work, "lhotse-indexed"):
-        entries[f"Lhotse 2 alpha, indexed, step {step:,}"] = Entry(lhotse, cuts.manifest(), step, True, path=path)
+        entries[f"Lhotse 2 alpha, indexed, step {step:,}"] = Entry(
+            lhotse, cuts.manifest(), step, True, path=path
+        )
     return bench.compare(entries, True)
 
 
 def present(trials: dict[str, Any]) -> Section:
     early, fresh, late = (median(runs) for runs in list(trials.values())[:3])
-    target = Target("First batch after resuming, over a fresh start", max(early, late) / fresh, 1.5, at_most=True)
+    target = Target(
+        "First batch after resuming, over a fresh start", max(early, late) / fresh, 1.5, at_most=True
+    )
     return Section([race("first batch", trials)], [target])

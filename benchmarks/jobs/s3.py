@@ -3,18 +3,21 @@
 import json
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import extras, feeds
+from benchmarks import feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
-from benchmarks.workloads.cuts import FLAT_COLUMNS
-
+from benchmarks.tables import (
+    Section,
+    Target,
+    markdown,
+    median,
+    number,
+)
+from benchmarks.trial import Trial, audiolake
+from benchmarks.workloads import BATCH_SECONDS
 
 LATENCY = 0.02
 WORKERS = 2
@@ -41,7 +44,9 @@ def ours(trial: Trial, store: str, every: int, shuffle: str) -> list[int]:
     trial.empty_cache()
     with trial.timed():
         rows = al.open(store).filter(f"id[5:]::int % {every} = 0")
-        loader = al.Loader(rows, BATCH_SECONDS, shuffle=shuffle, num_workers=WORKERS, columns=["audio", "speaker"])
+        loader = al.Loader(
+            rows, BATCH_SECONDS, shuffle=shuffle, num_workers=WORKERS, columns=["audio", "speaker"]
+        )
         return _counted(trial, ((batch["audio"], batch["audio_lens"], batch["speaker"]) for batch in loader))
 
 
@@ -54,10 +59,15 @@ def webdataset(trial: Trial, urls: list[str], every: int) -> list[int]:
     import torch
     import webdataset as wds
 
-    shards = wds.WebDataset(urls, shardshuffle=100).select(lambda sample: int(sample["__key__"][4:]) % every == 0)
+    shards = wds.WebDataset(urls, shardshuffle=100).select(
+        lambda sample: int(sample["__key__"][4:]) % every == 0
+    )
     batches = shards.shuffle(1000).batched(feeds.CLIPS_PER_BATCH, _collate)
     with trial.timed():
-        return _counted(trial, torch.utils.data.DataLoader(batches, None, num_workers=WORKERS, multiprocessing_context="fork"))
+        return _counted(
+            trial,
+            torch.utils.data.DataLoader(batches, None, num_workers=WORKERS, multiprocessing_context="fork"),
+        )
 
 
 def measure(bench: Bench) -> dict[str, Any]:
@@ -76,30 +86,59 @@ def measure(bench: Bench) -> dict[str, Any]:
         urls = [f"pipe:curl -sf --noproxy '*' '{url}'" for url in signed]
         with s3.environment(proxy):
             for label, every in FILTERS.items():
-                entries = {f"audiolake, {mode}": Entry(ours, store, every, mode, cores=2) for mode in ("blocks", "global")}
+                entries = {
+                    f"audiolake, {mode}": Entry(ours, store, every, mode, cores=2)
+                    for mode in ("blocks", "global")
+                }
                 entries["WebDataset"] = Entry(webdataset, urls, every, cores=2)
                 kept = np.arange(0, clips.count, every)
                 trials = bench.compare(entries, clips.totals(kept))
                 for name, entry in entries.items():  # once more each, to count its traffic
                     proxy.reset()
                     bench.compare({name: entry}, clips.totals(kept), 1)
-                    trials[name][0] |= {"read": proxy.bytes() / sizes[kept].sum(), "requests": len(proxy.requests)}
-                results[label] = {"seconds": float(clips.table()["duration"].to_numpy()[kept].sum()), "trials": trials}
+                    trials[name][0] |= {
+                        "read": proxy.bytes() / sizes[kept].sum(),
+                        "requests": len(proxy.requests),
+                    }
+                results[label] = {
+                    "seconds": float(clips.table()["duration"].to_numpy()[kept].sum()),
+                    "trials": trials,
+                }
     return results
 
 
 def present(data: dict[str, Any]) -> Section:
     section = Section()
     for label, result in data.items():
-        header = [label, "x real time, wall", "bytes read over delivered", "requests", "speakers per batch", "clips per batch"]
+        header = [
+            label,
+            "x real time, wall",
+            "bytes read over delivered",
+            "requests",
+            "speakers per batch",
+            "clips per batch",
+        ]
         rows = (
-            [name, *map(number, (result["seconds"] / median(runs, "wall"), *(runs[0][f] for f in ("read", "requests", "speakers", "clips"))))]
+            [
+                name,
+                *map(
+                    number,
+                    (
+                        result["seconds"] / median(runs, "wall"),
+                        *(runs[0][f] for f in ("read", "requests", "speakers", "clips")),
+                    ),
+                ),
+            ]
             for name, runs in result["trials"].items()
         )
         section.tables.append(markdown(header, rows))
     blocks, _, theirs = data["all rows"]["trials"].values()
     section.targets = [
-        Target("S3 in blocks: audio per second, over WebDataset", median(theirs, "wall") / median(blocks, "wall"), 0.9),
+        Target(
+            "S3 in blocks: audio per second, over WebDataset",
+            median(theirs, "wall") / median(blocks, "wall"),
+            0.9,
+        ),
         Target("S3 in blocks: bytes read over delivered", blocks[0]["read"], 1.15, at_most=True),
     ]
     return section

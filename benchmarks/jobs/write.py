@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks import extras, feeds
 from benchmarks.contest import Bench, Entry
-from benchmarks.tables import Section, Target, markdown, median, number, peak_megabytes, peers, race, speedup, under_a_gigabyte
-from benchmarks.trial import Trial, audiolake, descendants, memory
-from benchmarks.workloads import BATCH_SECONDS, RATE, bytes_under, cached
+from benchmarks.tables import (
+    Section,
+    peers,
+    race,
+    speedup,
+)
+from benchmarks.trial import Trial, audiolake
 from benchmarks.workloads.cuts import FLAT_COLUMNS
 
 
@@ -21,7 +22,9 @@ def _lines(path: Path) -> int:
 def ours(trial: Trial, store: Path, format: str, jobs: int = 1) -> int:
     al = audiolake("formats.export.run")
     with trial.timed():
-        al.open(store).export(trial.folder / "out.jsonl", format, columns=FLAT_COLUMNS if format == "jsonl" else None, jobs=jobs)
+        al.open(store).export(
+            trial.folder / "out.jsonl", format, columns=FLAT_COLUMNS if format == "jsonl" else None, jobs=jobs
+        )
     return _lines(trial.folder / "out.jsonl")
 
 
@@ -55,19 +58,30 @@ def polars(trial: Trial, parquet: Path) -> int:
 
 def measure(bench: Bench) -> dict[str, Any]:
     cuts = bench.cuts()
-    as_cuts = {"audiolake": Entry(ours, cuts.store(), "lhotse"), "Lhotse, from memory": Entry(lhotse, cuts.manifest())}
+    as_cuts = {
+        "audiolake": Entry(ours, cuts.store(), "lhotse"),
+        "Lhotse, from memory": Entry(lhotse, cuts.manifest()),
+    }
     flat = {
         "audiolake": Entry(ours, cuts.store(), "jsonl"),
         "Hugging Face, from memory": Entry(hugging_face, cuts.parquet()),
         "limit: Polars": Entry(polars, cuts.parquet()),
     }
-    return {"rows": cuts.rows, "Lhotse cuts": bench.compare(as_cuts, cuts.rows), "flat JSONL": bench.compare(flat, cuts.rows)}
+    return {
+        "rows": cuts.rows,
+        "Lhotse cuts": bench.compare(as_cuts, cuts.rows),
+        "flat JSONL": bench.compare(flat, cuts.rows),
+    }
 
 
 def present(data: dict[str, Any]) -> Section:
     section = Section()
     for form, goal in (("Lhotse cuts", 15), ("flat JSONL", 4)):
         trials, (peer,) = data[form], peers(data[form])
-        section.tables.append(race(f"{data['rows']:,} rows as {form}", trials, data["rows"], "rows per CPU s"))
-        section.targets.append(speedup(f"Write {form}, over {peer.split(',')[0]}", trials["audiolake"], trials[peer], goal))
+        section.tables.append(
+            race(f"{data['rows']:,} rows as {form}", trials, data["rows"], "rows per CPU s")
+        )
+        section.targets.append(
+            speedup(f"Write {form}, over {peer.split(',')[0]}", trials["audiolake"], trials[peer], goal)
+        )
     return section

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from audiolake.store.schema import CHANNELS, fields_of
-from audiolake.formats.target import Piece, Job, Row, safe_name
+from audiolake.formats.target import Job, Piece, Row, safe_name
 from audiolake.store import clips, storage
 from audiolake.store.audio import encode
 from audiolake.store.audio.probe import probe
 from audiolake.store.blob import Blob, FileBlob
 from audiolake.store.clips import Audio, Clip
 from audiolake.store.errors import AudioError
+from audiolake.store.schema import CHANNELS, fields_of
 from audiolake.store.shards import is_packed
 from audiolake.store.snapshot import digest
 
@@ -153,11 +153,18 @@ def in_files(piece: Piece, column: str, *, alone: bool) -> dict[str, pa.Array]:
     is_known = not any(audio[name].null_count for name in ("frames", "total_frames", "channels"))
     if alone or job.codec or job.sample_rate or not is_known or pc.max(audio["offset"]).as_py():
         rows = piece.table.select(["id", "duration", column]).to_pylist()
-        found = [row[column] and in_a_file(job, row, column, alone=alone, picks=True, measured=True) for row in rows]
+        found = [
+            row[column] and in_a_file(job, row, column, alone=alone, picks=True, measured=True)
+            for row in rows
+        ]
         return fields_of(pa.array(found, PLACES))
     rate = audio["sample_rate"].cast(pa.float64())
     times = {"start": pc.divide(audio["start"], rate), "duration": pc.divide(audio["frames"], rate)}
-    return audio | times | {"rate": audio["sample_rate"], "is_whole": pc.equal(audio["frames"], audio["total_frames"])}
+    return (
+        audio
+        | times
+        | {"rate": audio["sample_rate"], "is_whole": pc.equal(audio["frames"], audio["total_frames"])}
+    )
 
 
 def _place(top: str, job: Job, name: str) -> str:

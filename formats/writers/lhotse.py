@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from audiolake.formats.target import Fragments, Piece, Writer, safe_name, table_lines, tar_member
 from audiolake.formats.writers.audio import PLACES, Placed, in_files, own_bytes
 from audiolake.formats.writers.table import JSON_SUFFIXES
-from audiolake.store.schema import SUPERVISION, TEXT_COLUMNS, fields_of, flat, relist, struct_of
+from audiolake.store.schema import SUPERVISION, TEXT_COLUMNS, fields_of, flat, struct_of
 
 Columns = dict[str, pa.Array]
 _OWN = ("id", "start", "duration", "channel", "alignments", "gender", "custom", *TEXT_COLUMNS)
@@ -26,12 +26,18 @@ _REWRITES = {
 
 def _struct(fields: Mapping[str, pa.Array | None], mask: pa.Array = None) -> pa.Array | None:
     """Make objects of the fields that hold any value."""
-    filled = {name: values for name, values in fields.items() if values is not None and values.null_count < len(values)}
+    filled = {
+        name: values
+        for name, values in fields.items()
+        if values is not None and values.null_count < len(values)
+    }
     return pa.StructArray.from_arrays(list(filled.values()), list(filled), mask=mask) if filled else None
 
 
 def _lists(counts: np.ndarray, values: pa.Array, mask: pa.Array = None) -> pa.Array:
-    return pa.ListArray.from_arrays(np.concatenate([[0], np.cumsum(counts)]).astype(np.int32), values, mask=mask)
+    return pa.ListArray.from_arrays(
+        np.concatenate([[0], np.cumsum(counts)]).astype(np.int32), values, mask=mask
+    )
 
 
 def _counts(lists: pa.Array) -> np.ndarray:
@@ -44,12 +50,16 @@ def _channel(lists: pa.Array) -> Columns:
 
 def _every_channel(place: Columns) -> pa.Array:
     counts = place["channels"].fill_null(0).to_numpy()
-    return _lists(counts, pa.array(np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts), pa.int32()))
+    return _lists(
+        counts, pa.array(np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts), pa.int32())
+    )
 
 
 def _recordings(ids: pa.Array, place: Columns, kind: str) -> pa.Array:
     channels = _every_channel(place)
-    source = _struct({"type": pa.repeat(kind, len(ids)), "channels": channels, "source": place["path"].fill_null("")})
+    source = _struct(
+        {"type": pa.repeat(kind, len(ids)), "channels": channels, "source": place["path"].fill_null("")}
+    )
     fields = {
         "id": ids,
         "sources": _lists(np.ones(len(ids), int), source),
@@ -76,7 +86,9 @@ def _json(cuts: pa.Array) -> bytes:
 def _cuts(row: Columns, place: Columns, recordings: pa.Array, further: Columns) -> bytes:
     """`row` has the columns that are not audio; `further` has the recordings of other audio columns."""
     channels = pc.coalesce(place["channel"], _every_channel(place))
-    custom = {name: v for name, v in row.items() if name not in ("id", "duration", "supervisions", "recording_id")}
+    custom = {
+        name: v for name, v in row.items() if name not in ("id", "duration", "supervisions", "recording_id")
+    }
     turns = _turns(row, place["duration"])
     for name in set(TEXT_COLUMNS) & set(custom):  # one supervision carries these itself
         custom[name] = pc.if_else(_counts(turns) > 1, custom[name], None)
@@ -99,11 +111,15 @@ def _turns(row: Columns, duration: pa.Array) -> pa.Array:
         wanted |= np.asarray(row[name].is_valid())
     if not (wanted := wanted & (_counts(given) == 0)).any():
         return given
-    made = struct_of(given.type.value_type, count, id=row["id"], start=pa.repeat(0.0, count), duration=duration)
+    made = struct_of(
+        given.type.value_type, count, id=row["id"], start=pa.repeat(0.0, count), duration=duration
+    )
     return pc.if_else(wanted, _lists(np.ones(count, int), made), given)
 
 
-def _supervisions(turns: pa.Array, row: Columns, origin: pa.Array, recording: pa.Array, channels: pa.Array) -> pa.Array:
+def _supervisions(
+    turns: pa.Array, row: Columns, origin: pa.Array, recording: pa.Array, channels: pa.Array
+) -> pa.Array:
     counts, turn = _counts(turns), fields_of(turns.flatten())
     owner = np.repeat(np.arange(len(turns)), counts)
     for name in set(TEXT_COLUMNS) & set(row):  # the row's own columns are the ones that people correct
@@ -126,7 +142,12 @@ def _supervisions(turns: pa.Array, row: Columns, origin: pa.Array, recording: pa
 def _alignments(lists: pa.Array, origin: pa.Array) -> pa.Array | None:
     """Lhotse has a list for each kind, timed from the recording."""
     item, owner = fields_of(lists.flatten()), np.repeat(np.arange(len(lists)), _counts(lists))
-    values = [item["symbol"], pc.round(pc.add(item["start"], origin.take(owner)), 9), item["duration"], item["score"]]
+    values = [
+        item["symbol"],
+        pc.round(pc.add(item["start"], origin.take(owner)), 9),
+        item["duration"],
+        item["score"],
+    ]
     items = pa.StructArray.from_arrays(values, [f"__{index}" for index in range(4)])
     kinds = {}
     for kind in item["kind"].drop_null().unique().to_pylist():
@@ -150,9 +171,13 @@ def _over_files(piece: Piece) -> Fragments:
     row, place = _labels(piece), in_files(piece, "audio", alone=False)
     stems = row["id"]
     if not pc.all(place["is_whole"]).as_py():
-        stems = pc.if_else(place["is_whole"], stems, pc.replace_substring_regex(place["path"], r"^.*/|\.[^./]*$", ""))
+        stems = pc.if_else(
+            place["is_whole"], stems, pc.replace_substring_regex(place["path"], r"^.*/|\.[^./]*$", "")
+        )
     further = {
-        name: _recordings(pc.binary_join_element_wise(row["id"], name, "-"), in_files(piece, name, alone=True), "file")
+        name: _recordings(
+            pc.binary_join_element_wise(row["id"], name, "-"), in_files(piece, name, alone=True), "file"
+        )
         for name in piece.other_audio
     }
     recordings = _recordings(_recording_ids(row, stems), place, "file")
@@ -165,11 +190,18 @@ def _shar(piece: Piece) -> Fragments:
     ids = [safe_name(id) if re.search(r"(^|/)\.{0,2}(/|\Z)|\0", id) else id for id in given]
     if ids != given:  # Shar's member name is the id
         piece.notes.add("Ids that are unsafe as names in a tar were respelled, and kept as `source_id`.")
-        row |= {"source_id": pc.if_else(pc.equal(row["id"], pa.array(ids)), None, row["id"]), "id": pa.array(ids)}
+        row |= {
+            "source_id": pc.if_else(pc.equal(row["id"], pa.array(ids)), None, row["id"]),
+            "id": pa.array(ids),
+        }
     for column in ("audio", *piece.other_audio):
         values = piece.table.select(["id", column]).to_pylist()
-        clips = [value[column] and own_bytes(piece.job, value, column, for_soundfile=True) for value in values]
-        places = [c and Placed("", 0.0, c.frames / c.rate, True, c.rate, c.channels, c.frames, None) for c in clips]
+        clips = [
+            value[column] and own_bytes(piece.job, value, column, for_soundfile=True) for value in values
+        ]
+        places = [
+            c and Placed("", 0.0, c.frames / c.rate, True, c.rate, c.channels, c.frames, None) for c in clips
+        ]
         place = fields_of(pa.array(places, PLACES))
         recordings = _recordings(_recording_ids(row, row["id"]), place, "shar")
         about = table_lines(pa.Table.from_struct_array(recordings)).split(b"\n")

@@ -1,7 +1,5 @@
 """The table itself, as JSON Lines or Parquet. Its audio values point at the bytes where they lie."""
 
-import io
-
 import pyarrow as pa
 import pyarrow.compute as pc
 

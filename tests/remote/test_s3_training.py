@@ -2,15 +2,12 @@
 
 import itertools
 import os
-import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 
 import numpy as np
 import pytest
-import s3
 from support import cli, python, shared, write_audio
 
 import audiolake as al
@@ -25,21 +22,31 @@ def remote(bucket, tmp_path, monkeypatch):
 
 
 def heard(batches):
-    return {id: audio[:n].numpy() for b in batches for id, audio, n in zip(b["id"], b["audio"], b["audio_lens"], strict=True)}
+    return {
+        id: audio[:n].numpy()
+        for b in batches
+        for id, audio, n in zip(b["id"], b["audio"], b["audio_lens"], strict=True)
+    }
 
 
 @pytest.mark.parametrize("shuffle", ["global", "blocks"])
 @pytest.mark.parametrize("workers", ["threads", "fork", "spawn"])
 def test_every_sample_arrives(remote, shuffle, workers):
     data, samples = remote
-    np.testing.assert_equal(heard(al.Loader(data, 8, shuffle=shuffle, num_workers=2, workers=workers)), samples)
+    np.testing.assert_equal(
+        heard(al.Loader(data, 8, shuffle=shuffle, num_workers=2, workers=workers)), samples
+    )
 
 
 def test_blocks_are_large_and_each_is_read_by_one_rank(remote, proxy):
     data, samples = remote
     assert al.Loader(data, 8).shuffle == "blocks"
     proxy.reset()
-    found = [id for rank in range(2) for id in heard(al.Loader(data, 8, rank=rank, world_size=2, window_size="200KB"))]
+    found = [
+        id
+        for rank in range(2)
+        for id in heard(al.Loader(data, 8, rank=rank, world_size=2, window_size="200KB"))
+    ]
     assert sorted(found) == sorted(samples)
     assert len(proxy.matching(r"\.tar")) < 25
     assert proxy.bytes(r"\.tar") <= 1.15 * data.sql("select sum(audio.size)::bigint from manifest").item()
@@ -58,7 +65,11 @@ def test_blocks_resume_on_other_ranks_and_states_hold_no_secret(remote):
     first = [al.Loader(data, rank=rank, world_size=3, **settings) for rank in range(3)]
     seen = Counter(id for loader in first for id in heard(itertools.islice(loader, 2)))
     state = first[0].state_dict()
-    seen.update(id for rank in range(2) for id in heard(al.Loader(data, rank=rank, world_size=2, state=state, **settings)))
+    seen.update(
+        id
+        for rank in range(2)
+        for id in heard(al.Loader(data, rank=rank, world_size=2, state=state, **settings))
+    )
     assert seen == Counter(list(samples))
     assert os.environ["AWS_SECRET_ACCESS_KEY"] not in str(state)
 
@@ -112,7 +123,10 @@ def test_several_writers_all_land(remote):
 
 def test_sql_fetches_only_its_columns(bucket, proxy):
     noise = np.random.default_rng(0)
-    rows = ({"id": f"u{i}", "audio": "/a.wav", "duration": 1, "text": noise.bytes(200).hex()} for i in range(20_000))
+    rows = (
+        {"id": f"u{i}", "audio": "/a.wav", "duration": 1, "text": noise.bytes(200).hex()}
+        for i in range(20_000)
+    )
     data = al.ingest(rows, f"{bucket}/store", link=True, probe=False, jobs=1)
     proxy.reset()
     assert data.sql("select sum(duration) from manifest").item() == 20_000
@@ -121,16 +135,19 @@ def test_sql_fetches_only_its_columns(bucket, proxy):
 
 # Two nodes on loopback. A thread kills the first worker process that it finds running one of our tasks.
 ON_RAY = """
-import os, sys, threading, time, psutil, ray
+import contextlib, sys, threading, time, psutil, ray
 from ray.cluster_utils import Cluster
 import audiolake as al
+from audiolake.store.cluster import private
 
 source, store, out = sys.argv[1:]
 small = {"num_cpus": 1, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
-cluster = Cluster(initialize_head=True, head_node_args=small | {"include_dashboard": False})
-try:
+with private(), contextlib.ExitStack() as stack:
+    cluster = Cluster(initialize_head=True, head_node_args=small | {"include_dashboard": False})
+    stack.callback(cluster.shutdown)
     cluster.add_node(**small)
     ray.init(cluster.address, log_to_driver=False, _node_ip_address="127.0.0.1")
+    stack.callback(ray.shutdown)
 
     def kill_one():
         while True:
@@ -147,9 +164,6 @@ try:
     data = al.ingest(source, store, shard_size="300KB", engine="ray")
     data.map(lambda example: {"frames": len(example["audio"])}, engine="ray").export(out, "webdataset", engine="ray")
     print(len(ray.nodes()))
-finally:
-    ray.shutdown()
-    cluster.shutdown()
 """
 
 
@@ -167,3 +181,11 @@ def test_two_ray_nodes_ingest_into_s3_though_a_worker_is_killed(librispeech, buc
     assert data.verify(jobs=1).ok
     back = al.ingest(f"{bucket}/out", f"{bucket}/back", link=True, jobs=1)
     assert back.sql(query.format(1)).rows() == librispeech.sql(query.format(1)).rows()
+
+
+def test_ray_starts_a_cluster_of_its_own(tmp_path):
+    write_audio(tmp_path / "in/a.wav")
+    code = "import sys, audiolake as al; print(len(al.ingest(*sys.argv[1:], engine='ray', jobs=1)))"
+    assert (
+        python(code, tmp_path / "in", tmp_path / "store", env=os.environ | {"RAY_ADDRESS": "local"}) == "1\n"
+    )
