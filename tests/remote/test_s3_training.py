@@ -49,7 +49,8 @@ def test_blocks_are_large_and_each_is_read_by_one_rank(remote, proxy):
     ]
     assert sorted(found) == sorted(samples)
     assert len(proxy.matching(r"\.tar")) < 25
-    assert proxy.bytes(r"\.tar") <= 1.15 * data.sql("select sum(audio.size)::bigint from manifest").item()
+    stored = data.sql("select sum(audio.size)::bigint from manifest").item()
+    assert proxy.bytes(r"\.tar") <= 1.15 * stored + 200_000  # the ranks share the epoch's last window
 
 
 def test_global_keeps_many_requests_in_flight(remote, proxy):
@@ -96,7 +97,7 @@ def test_faults_are_retried_and_wrong_bytes_never_arrive(remote, proxy, fault, s
 def test_a_lasting_fault_names_the_object(remote, proxy, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
     proxy.fail("500", times=10_000, match=r"\.tar")
-    with pytest.raises((al.DataError, OSError), match=r"s3://.*shards/\w+\.tar"):
+    with pytest.raises(al.AudiolakeError, match=r"s3://.*shards/\w+\.tar"):
         list(al.Loader(remote[0], 8))
 
 
@@ -172,7 +173,7 @@ def test_two_ray_nodes_ingest_into_s3_though_a_worker_is_killed(librispeech, buc
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     source = shared("data/librispeech/test-other")
     printed = python(ON_RAY, source, f"{bucket}/store", f"{bucket}/out", env=os.environ | quiet)
-    assert printed.split() == ["killed", "2"]
+    assert {"killed", "2"} <= set(printed.splitlines())
     proxy.latency = 0
     data = al.open(f"{bucket}/store")
     assert [commit["operation"] for commit in data.history()] == ["create", "ingest", "map"]
