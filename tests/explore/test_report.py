@@ -1,0 +1,34 @@
+import shutil
+
+from support import cli, store_without_audio
+
+import audiolake as al
+
+
+def test_the_demos_planted_faults_are_found_and_their_sql_selects_them(demo, tmp_path, page):
+    data = al.open(shutil.copytree(demo.path, tmp_path / "corpus")).measure(jobs=1)
+    data.split(train=0.8, test=0.2, by="speaker")
+    data.update(split="if(split = 'test', 'train', 'test')", where=f"id = '{data[0]['id']}'")
+    findings = data.report(tmp_path / "report.html")
+    planted = {"empty text": {23, 131}, "rare characters": {61}, "duplicate audio": {104, 105, 171, 172}}
+    planted |= {"clipping": {74, 158}, "silence": {116}, "implausible speed": {47, 88, 116}}
+    for name, rows in planted.items():
+        assert set(data.filter(findings[name].where).selection.positions) == rows, name
+    assert findings["speaker leakage"].rows == len(data.filter(f"speaker = '{data[0]['speaker']}'"))
+    assert all(len(data.filter(found.where)) == found.rows for found in findings.values())
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("#clipping audio").count() == 2
+
+
+def test_markup_stays_text_and_other_files_are_not_replaced(awkward, tmp_path, page):
+    assert cli("report", awkward.path, "--out", tmp_path / "r.html").status == 0
+    page.goto((tmp_path / "r.html").as_uri())
+    assert "<script>window.ran" in page.inner_text("body")
+    assert page.evaluate("window.ran") is None
+    (tmp_path / "mine.html").write_text("mine")
+    assert cli("report", awkward.path, "--out", tmp_path / "mine.html").status == 1
+
+
+def test_a_store_with_no_labels_or_audio(tmp_path):
+    findings = store_without_audio(tmp_path, [{"id": "a", "duration": 1}, {"id": "b", "duration": 1}]).report(tmp_path / "r.html")
+    assert {name: found.rows for name, found in findings.items() if found.where} == {"duplicate audio": 2}

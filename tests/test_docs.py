@@ -1,0 +1,63 @@
+"""The manual's examples and the notebooks run as written, on the demo corpus."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+from support import PROJECT, python
+
+import audiolake as al
+from audiolake.cli import app
+
+PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(PROJECT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(?:<!-- (not run|file: \S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    return Path(al.demo(tmp_path_factory.mktemp("docs") / "audiolake-demo", quiet=True).path).parent
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text() or page.name == "cli.md"], ids=lambda page: page.name)
+def test_examples(page, demo, tmp_path):
+    shutil.copytree(demo, tmp_path / "audiolake-demo")
+    if page.name != "README.md":
+        shutil.copytree(demo / "corpus", tmp_path / "corpus")
+    script = ["import pathlib, subprocess"]
+    for mark, language, code in BLOCK.findall(page.read_text()):
+        if mark.startswith("file"):
+            script.append(f"pathlib.Path({mark.split()[1]!r}).write_text({code!r})")
+        elif not mark and language in ("python", "bash"):
+            script.append(code if language == "python" else f"subprocess.run(['bash', '-e', '-c', {code!r}], check=True)")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    python("\n".join(script), cwd=tmp_path, env=os.environ | {"PATH": path, "HF_HOME": str(tmp_path / "hf")})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        assert (found := page.parent / (target or page.name)).exists()
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in found.read_text().lower()
+
+
+def test_every_command_and_name_is_in_the_manual_and_has_an_example():
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"`{name}`" in (PROJECT / "docs/cli.md").read_text()
+        assert f"Example: audiolake {name}" in command.help
+        assert hasattr(al.Dataset, name) or hasattr(al, name)
+    manual = (PROJECT / "docs/python.md").read_text()
+    names = [*al.__all__, *(name for name in dir(al.Dataset) if callable(getattr(al.Dataset, name)))]
+    assert [name for name in names if name[0] != "_" and not re.search(rf"`(al\.)?{name}`", manual)] == []
+
+
+@pytest.mark.parametrize("notebook", sorted(PROJECT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebooks(notebook, demo, tmp_path):
+    shutil.copytree(demo, tmp_path / "audiolake-demo")
+    copy = shutil.copy(notebook, tmp_path)
+    done = subprocess.run([Path(sys.executable).with_name("jupyter-execute"), copy], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
