@@ -23,7 +23,11 @@ def demo(tmp_path_factory):
     return Path(al.demo(tmp_path_factory.mktemp("docs") / "audiolake-demo", quiet=True).path).parent
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text() or page.name == "cli.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```python" in page.read_text() or page.name == "cli.md"],
+    ids=lambda page: page.name,
+)
 def test_examples(page, demo, tmp_path):
     shutil.copytree(demo, tmp_path / "audiolake-demo")
     if page.name != "README.md":
@@ -33,7 +37,11 @@ def test_examples(page, demo, tmp_path):
         if mark.startswith("file"):
             script.append(f"pathlib.Path({mark.split()[1]!r}).write_text({code!r})")
         elif not mark and language in ("python", "bash"):
-            script.append(code if language == "python" else f"subprocess.run(['bash', '-e', '-c', {code!r}], check=True)")
+            script.append(
+                code
+                if language == "python"
+                else f"subprocess.run(['bash', '-e', '-c', {code!r}], check=True)"
+            )
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     python("\n".join(script), cwd=tmp_path, env=os.environ | {"PATH": path, "HF_HOME": str(tmp_path / "hf")})
 
@@ -59,5 +67,10 @@ def test_every_command_and_name_is_in_the_manual_and_has_an_example():
 def test_notebooks(notebook, demo, tmp_path):
     shutil.copytree(demo, tmp_path / "audiolake-demo")
     copy = shutil.copy(notebook, tmp_path)
-    done = subprocess.run([Path(sys.executable).with_name("jupyter-execute"), copy], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [Path(sys.executable).with_name("jupyter-execute"), copy],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr

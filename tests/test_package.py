@@ -36,10 +36,23 @@ def test_installed_outside_the_checkout(source, tmp_path):
         target = next(tmp_path.glob("*.whl"))
     run(sys.executable, "-m", "venv", "--without-pip", "env")
     (site,) = tmp_path.glob("env/lib/*/site-packages")
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))  # the editable install is not followed
-    run(tmp_path / "env/bin/python", "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", target)
+    (site / "dependencies.pth").write_text(
+        sysconfig.get_path("purelib")
+    )  # the editable install is not followed
+    run(
+        tmp_path / "env/bin/python",
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--ignore-installed",
+        target,
+    )
     shutil.rmtree(clone)
-    assert str(site) in run(tmp_path / "env/bin/python", "-c", "import audiolake.loaders.loader as m; print(m.__file__)")
+    assert str(site) in run(
+        tmp_path / "env/bin/python", "-c", "import audiolake.loaders.loader as m; print(m.__file__)"
+    )
     assert "batch" in run(tmp_path / "env/bin/audiolake", "demo").lower()
     run(tmp_path / "env/bin/audiolake", "report", "audiolake-demo/corpus")
     assert (site / "audiolake/py.typed").exists()
@@ -55,12 +68,19 @@ def test_sql_output_keeps_text_and_a_mistake_lists_the_columns(tmp_path):
     texts = ['a,"b"\nc', "=1+1", "é\x1b[2J"]
     store = store_without_audio(tmp_path, ({"id": text, "duration": 1} for text in texts)).path
     query = "select id from manifest"
-    assert [row[0] for row in csv.reader(io.StringIO(cli("sql", store, query, "--format", "csv").out))][1:] == texts
-    assert [json.loads(line)["id"] for line in cli("sql", store, query, "--format", "jsonl").out.splitlines()] == texts
+    assert [row[0] for row in csv.reader(io.StringIO(cli("sql", store, query, "--format", "csv").out))][
+        1:
+    ] == texts
+    assert [
+        json.loads(line)["id"] for line in cli("sql", store, query, "--format", "jsonl").out.splitlines()
+    ] == texts
     assert "\x1b" not in cli("sql", store, query).out
     result = cli("sql", store, "select nope from manifest")
     assert (result.status, "nope" in result.err, "duration (float64)" in result.err) == (2, True, True)
-    assert json.loads(cli("info", store, "--json").out).items() >= {"rows": 3, "seconds": 3, "version": 1}.items()
+    assert (
+        json.loads(cli("info", store, "--json").out).items()
+        >= {"rows": 3, "seconds": 3, "version": 1}.items()
+    )
 
 
 def test_filters_agree_with_polars_and_skip_partitions(tmp_path):
@@ -68,14 +88,23 @@ def test_filters_agree_with_polars_and_skip_partitions(tmp_path):
     data = store_without_audio(tmp_path, rows, partition_by="part")
     os.remove(data.filter("part = 'c'").files()[0])
     wanted = pl.DataFrame(rows).filter(pl.col("part") == "a", pl.col("duration") > 3)["id"].to_list()
-    for found in (data.filter("part = 'a'").filter(pl.col("duration") > 3), data.filter(pl.col("part") == "a").filter("duration > 3")):
-        assert found.to_polars().collect()["id"].to_list() == found.sql("from manifest")["id"].to_list() == wanted
+    for found in (
+        data.filter("part = 'a'").filter(pl.col("duration") > 3),
+        data.filter(pl.col("part") == "a").filter("duration > 3"),
+    ):
+        assert (
+            found.to_polars().collect()["id"].to_list()
+            == found.sql("from manifest")["id"].to_list()
+            == wanted
+        )
 
 
 @pytest.mark.parametrize("cache", [{"AUDIOLAKE_CACHE_SIZE": "1KB"}, {"AUDIOLAKE_CACHE": "/dev/null/cache"}])
 def test_a_useless_cache_costs_only_speed(librispeech, tmp_path, cache):
     code = "import sys, audiolake as al; print(sum(len(b['id']) for b in al.Loader(al.open(sys.argv[1]).filter('true'), 99, columns=['text'])))"
-    assert python(code, librispeech.path, env=os.environ | {"AUDIOLAKE_CACHE": str(tmp_path)} | cache) == "100\n"
+    assert (
+        python(code, librispeech.path, env=os.environ | {"AUDIOLAKE_CACHE": str(tmp_path)} | cache) == "100\n"
+    )
 
 
 def test_a_folder_that_is_no_store_is_left_alone(tmp_path):
@@ -100,7 +129,16 @@ def test_an_ingest_that_is_stopped_commits_nothing(tmp_path, ending):
         (tmp_path / name).mkdir()
         action = f"touch {tmp_path}/started; sleep 20" if ending == "ctrl-c" else "kill -9 $PPID"
         (tmp_path / name / "wav.scp").write_text(f"{name} {action} |\n")
-    command = [*COMMAND, "ingest", tmp_path / "a", tmp_path / "b", tmp_path / "store", "--allow-commands", "--jobs", "2"]
+    command = [
+        *COMMAND,
+        "ingest",
+        tmp_path / "a",
+        tmp_path / "b",
+        tmp_path / "store",
+        "--allow-commands",
+        "--jobs",
+        "2",
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         while ending == "ctrl-c" and process.poll() is None:
             if (tmp_path / "started").exists():

@@ -1,22 +1,23 @@
 """Cutting a selection into groups, shards and pieces, in the order in which they are written."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from audiolake.formats.target import Folders, Job, Piece
 from audiolake.sql import engine
 from audiolake.sql.sampling import ticket
 from audiolake.sql.selection import POSITION, Selection
+from audiolake.store import parquet
 from audiolake.store.errors import UsageError
 from audiolake.store.schema import conform
+from audiolake.store.snapshot import Part, Snapshot
 
 SHARD_BYTES = 500_000_000
 AUDIO_SECONDS = 1200  # in a piece that carries its audio
-PIECE_ROWS = 16_384
 _BYTES = "coalesce(audio.size * audio.frames / audio.total_frames, duration * 32000)"
 
 
@@ -32,12 +33,14 @@ def groups(selection: Selection, by: str | None, shards: int | None, *, sized: b
         raise UsageError("No row is selected, so there is nothing to export. Check the filter.")
     if by is None and (shards or 1) > len(selection):
         raise UsageError(f"{len(selection):,} rows cannot fill {shards:,} shards. Ask for fewer.")
+    found: list[tuple] = [(None, len(selection), 0)]
     value = f"{engine.name(by)}::VARCHAR" if by else "NULL"
-    with selection.connect() as connection:
-        size = f"sum({_BYTES})" if sized and not shards else "0"
-        found = engine.run(
-            connection, f"SELECT {value}, count(*), {size} FROM manifest GROUP BY 1 ORDER BY 1"
-        )
+    size = f"sum({_BYTES})" if sized and not shards else "0"
+    if by or size != "0":
+        with selection.connect() as connection:
+            found = engine.run(
+                connection, f"SELECT {value}, count(*), {size} FROM manifest GROUP BY 1 ORDER BY 1"
+            )
     folders, result = Folders(), []
     for text, rows, total in found:
         count = min(shards or int(total // SHARD_BYTES) + 1, rows)
@@ -63,8 +66,46 @@ def _tables(
     with engine.connect() as connection:
         selection.attach(connection, "manifest", positions=True)
         query = f"SELECT {', '.join(map(engine.name, columns))} FROM manifest ORDER BY {', '.join(order)}"
-        for batch in connection.sql(query).to_arrow_reader(PIECE_ROWS):
+        for batch in connection.sql(query).to_arrow_reader(parquet.GROUP_ROWS):
             yield conform(pa.Table.from_batches([batch]), schema)
+
+
+class _Unread:
+    """Rows of one row group, which the worker reads for itself."""
+
+    def __init__(self, snapshot: Snapshot, part: Part, group: int, rows: np.ndarray) -> None:
+        self.snapshot, self.part, self.group, self.rows = snapshot, part, group, rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: np.ndarray) -> "_Unread":
+        return _Unread(self.snapshot, self.part, self.group, self.rows[indices])
+
+    def read(self) -> pa.Table:
+        with parquet.opened(self.snapshot, self.part) as file:
+            table = parquet.read_group(
+                file, self.group, self.snapshot.schema, self.snapshot.locate(self.part)
+            )
+        return table if len(table) == len(self) else table.take(self.rows)
+
+
+def _unread(selection: Selection, columns: Sequence[str]) -> Iterator[_Unread]:
+    snapshot = selection.snapshot
+    slim = replace(snapshot, schema=pa.schema(map(snapshot.schema.field, columns)), parts=())
+    for part, rows in selection.by_part():
+        with parquet.opened(snapshot, part) as file:
+            bounds = np.cumsum(
+                [0, *(file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))]
+            )
+        rows = np.arange(part.rows) if rows is None else rows
+        for group, chosen in enumerate(np.split(rows, rows.searchsorted(bounds[1:-1]))):
+            if len(chosen):
+                yield _Unread(slim, part, group, chosen - bounds[group])
+
+
+def read(piece: Piece) -> Piece:
+    return replace(piece, table=piece.table.read()) if isinstance(piece.table, _Unread) else piece
 
 
 def tasks(
@@ -77,33 +118,25 @@ def tasks(
     *,
     reads_audio: bool,
 ) -> Iterator[list[Piece]]:
-    """Yield the pieces, several to a task where they are small."""
-    tables, table = _tables(selection, columns, by, seed), pa.table({})
+    """Yield the pieces, several to a task where they are small. Pass each through `read`."""
+    is_plain = by is None and seed is None and not reads_audio and planned[0].counts[0] >= parquet.GROUP_ROWS
+    tables = _unread(selection, columns) if is_plain else _tables(selection, columns, by, seed)
     task: list[Piece] = []
-    load, ends = 0.0, np.empty(0)
+    load, costs, at = 0.0, np.zeros(1), 0  # costs add up the rows' shares of a task
     for group in planned:
         for shard, left in enumerate(group.counts):
             while left:
-                if not len(table):
-                    table = next(tables)
-                    costs = np.full(len(table), 1 / PIECE_ROWS)
+                if at == len(costs) - 1:
+                    table: Any = next(tables)
+                    shares = np.full(len(table), 1 / parquet.GROUP_ROWS)
                     if reads_audio:
-                        costs = np.maximum(costs * 8, pc.divide(table["duration"], AUDIO_SECONDS).to_numpy())
-                    ends, done = np.cumsum(costs), 0.0
-                count = min(max(int(ends.searchsorted(done + 1 - load, "right")), 1), left)
-                # `take`, since a slice would be pickled with all its neighbours.
-                task.append(
-                    Piece(
-                        job,
-                        table.slice(0, count).take(np.arange(count)),
-                        group.folder,
-                        shard,
-                        len(group.counts),
-                    )
-                )
-                load, done = load + ends[count - 1] - done + 0.002, ends[count - 1]
-                table, ends, left = table.slice(count), ends[count:], left - count
-                if load >= 0.9:
+                        shares = np.maximum(shares * 16, table["duration"].to_numpy() / AUDIO_SECONDS)
+                    costs, at = np.concatenate([[0], np.cumsum(shares)]), 0
+                end = min(max(int(costs.searchsorted(costs[at] + 1, "right")) - 1, at + 1), at + left)
+                rows = table.take(np.arange(at, end))  # a slice would be pickled with all its neighbours
+                task.append(Piece(job, rows, group.folder, shard, len(group.counts)))
+                load, left, at = load + costs[end] - costs[at] + 0.002, left - len(rows), end
+                if load >= 0.5:
                     yield task
                     task, load = [], 0.0
     if task:

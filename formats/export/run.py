@@ -151,7 +151,7 @@ def _copies_audio(selection: Selection, job: Job) -> bool:
 
 def _write(writer: Writer, task: list[Piece]) -> list[tuple[str, int, Fragments, set[str]]]:
     results = []
-    for piece in task:
+    for piece in map(pieces.read, task):
         fragments = writer.write(piece)
         if any(".json" in name for name in fragments) or writer is webdataset.WRITER:
             piece.note_what_json_changes()

@@ -65,10 +65,15 @@ def _type_after(name: str, old: pa.DataType | None, new: pa.DataType, *, every_r
     return old if is_number(new) and pa.types.is_floating(old) and not every_row else both
 
 
-def patch(draft: Draft, connection: "Connection", query: str, *, every_row: bool = False) -> int:
-    """Set columns from a query that gives POSITION and the values. Return how many rows it named."""
+def patch(
+    draft: Draft, connection: "Connection", query: str, *, every_row: bool = False, in_order: bool = False
+) -> int:
+    """Set columns from a query that gives POSITION and the values. Return how many rows it named.
+
+    A query that is `in_order` only computes from each row, so DuckDB keeps the order and no sort is needed.
+    """
     before = draft.snapshot
-    relation = connection.sql(f"FROM (\n{query}\n) ORDER BY {POSITION}")
+    relation = connection.sql(query if in_order else f"FROM (\n{query}\n) ORDER BY {POSITION}")
     untyped = {
         name for name, kind in zip(relation.columns, relation.types, strict=True) if "NULL" in str(kind)[:6]
     }
@@ -87,6 +92,7 @@ def patch(draft: Draft, connection: "Connection", query: str, *, every_row: bool
         for table in tables:
             values = waiting.before(start + len(table))
             rows, count = values[POSITION].to_numpy() - start, count + len(values)
+            assert (np.diff(rows, prepend=0) >= 0).all(), "the values came out of order"
             if (np.diff(rows) == 0).any():
                 raise UsageError("An expression gives several values for a row. Keep them as one list.")
             values, start = conform(values, changing), start + len(table)

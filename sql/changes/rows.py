@@ -1,5 +1,6 @@
 """Updating, deleting, renaming and dropping."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -36,7 +37,14 @@ def update(values: Mapping[str, Any], tables: Mapping[str, Any], selection: Sele
         inner = ", ".join(f"(\n{text}\n) AS __new{i}" for i, text in enumerate(values.values()))
         outer = ", ".join(f"__new{i} AS {engine.name(name)}" for i, name in enumerate(values))
         select = f"SELECT {POSITION}, {outer} FROM (SELECT {POSITION}, {inner} FROM manifest)"
-        rows = patch(draft, connection, select, every_row=len(selection) == draft.base.rows)
+        reorders = re.search(
+            r"JOIN|WINDOW|GROUP|ORDER|TOP_N|CTE|PRODUCT",
+            str(engine.run(connection, f"EXPLAIN (FORMAT json) {select}")),
+            re.I,
+        )
+        rows = patch(
+            draft, connection, select, in_order=not reorders, every_row=len(selection) == draft.base.rows
+        )
     if "id" in values:
         draft.check_ids()
     return {"rows": rows, "columns": list(values)}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from audiolake.store.audio import containers, flac, wav
+from audiolake.store.audio import containers, flac, mp3, wav
 from audiolake.store.audio.sniff import sniff, xing_frames
 from audiolake.store.blob import Blob, BlobFile, FileBlob
 from audiolake.store.errors import AudioError
@@ -25,7 +25,7 @@ class Decoder:
         format, at = sniff(blob)
         if format is None:
             raise AudioError("the file is not audio in any known format")
-        self.blob, self.format = blob, format
+        self.blob, self.format, self._at = blob, format, at
         self.wav = wav.layout(blob) if format == "wav" else None
         self.flac = flac.stream_info(blob, at) if format == "flac" else None
         self.xing = xing_frames(blob, at) if format == "mp3" else None
@@ -63,6 +63,10 @@ class Decoder:
         whole = not start and self.frames == len(out) and not isinstance(self.blob, FileBlob)
         if self.flac and whole and self.flac.bits in (16, 24):
             return flac.read_into(self.blob, self.flac, out)
+        if self.xing and (found := mp3.excerpt(self.blob, self._at, self.rate, start, len(out))):
+            with Decoder(found[0])._sound_file() as file:
+                file.read(found[1], "float32")
+                return len(file.read(out=out))
         if not self.uses_av:
             with self._sound_file(start) as file:
                 return len(file.read(out=out))

@@ -30,5 +30,7 @@ def test_markup_stays_text_and_other_files_are_not_replaced(awkward, tmp_path, p
 
 
 def test_a_store_with_no_labels_or_audio(tmp_path):
-    findings = store_without_audio(tmp_path, [{"id": "a", "duration": 1}, {"id": "b", "duration": 1}]).report(tmp_path / "r.html")
+    findings = store_without_audio(tmp_path, [{"id": "a", "duration": 1}, {"id": "b", "duration": 1}]).report(
+        tmp_path / "r.html"
+    )
     assert {name: found.rows for name, found in findings.items() if found.where} == {"duplicate audio": 2}

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import soundfile
 import soxr
 import torch
-from support import shared, write_audio, write_jsonl
+from support import program, shared, write_audio, write_jsonl
 
 import audiolake as al
 
@@ -148,3 +149,37 @@ def test_an_existing_lhotse_dataset_gets_cuts(librispeech):
         row = librispeech.get(cut.id)
         assert text == row["text"]
         np.testing.assert_array_equal(inputs[: len(row["audio"])], row["audio"])
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "tolerance"),
+    [
+        ("a.flac", "", 0),
+        ("a.mp3", "", 1e-6),
+        ("a.mp3", "-ar 44100 -ac 2 -q:a 4", 1e-6),
+        ("a.mp3", "-ar 8000 -b:a 8k", 1e-6),
+        ("a.mp3", "-ar 48000 -b:a 192k", 1e-6),
+        ("a.opus", "-compression_level 0", 0.02),
+        ("a.m4a", "-aac_pns 0", 1e-3),
+    ],
+)
+def test_segments_of_coded_recordings_match_a_whole_decode(name, options, tolerance, tmp_path, capfd):
+    speech = sorted(shared("data/librispeech/test-other").rglob("*.flac"))[0]
+    command = [
+        program("ffmpeg"),
+        "-v",
+        "error",
+        "-stream_loop",
+        "-1",
+        "-i",
+        speech,
+        "-t",
+        "50",
+        *options.split(),
+    ]
+    subprocess.run([*command, tmp_path / name], check=True)
+    data = al.ingest(tmp_path / name, tmp_path / "store", jobs=1)
+    whole = data[0]["audio"]
+    pieces = np.concatenate([row["audio"] for row in data.cut(3)], axis=-1)
+    np.testing.assert_allclose(pieces, whole, rtol=0, atol=tolerance)
+    assert capfd.readouterr().err == ""
