@@ -11,7 +11,7 @@ from audiolake.view import View
 
 
 class Changing(View):
-    """A change applies to this dataset's rows in the latest version, moves it to the new one, and returns it."""
+    """A change applies to these rows in the latest version, and returns this dataset, moved to the new."""
 
     changed: Facts  # what the last change through this object did, such as {"rows": 12}
 

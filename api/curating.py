@@ -40,7 +40,7 @@ class Curating(Changing):
         return self._change("update", change, self._where(where))
 
     def delete(self, where: Predicate | None = None) -> Self:
-        """Remove the rows that meet a condition, or those of a filtered dataset. Their audio stays on disk."""
+        """Remove the rows that meet a condition, or all of a filtered dataset. Their audio stays on disk."""
         if where is None and not self.selection.filters:
             raise UsageError('Say which rows to delete, as in delete("wer > 0.5"); "true" means all.')
         return self._change("delete", rows.delete, self._where(where))

@@ -54,7 +54,7 @@ class Upkeep(Changing):
         return self._arrive(*transact(head, "restore", partial(versions.restore, number), needs=number))
 
     def diff(self, old: int | str, new: int | str | None = None) -> "pl.DataFrame":
-        """List `id`, `change` (added, removed or changed) and `columns` from version `old` to `new` or this."""
+        """List `id`, `change` (added, removed or changed) and `columns` from `old` to `new` or this."""
         snapshot = self._whole("diff").snapshot
         return versions.diff(
             log.load_whole(self.path, old), snapshot if new is None else log.load_whole(self.path, new)

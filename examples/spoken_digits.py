@@ -80,7 +80,7 @@ def main() -> None:
         with torch.no_grad():
             right = torch.cat([model(features(b)).argmax(dim=1) == torch.as_tensor(b["digit"]) for b in test])
         print(
-            f"Accuracy on {arguments.unheard}, who was never heard: {right.float().mean():.1%} of {len(right)} clips"
+            f"Accuracy on {arguments.unheard}, never heard: {right.float().mean():.1%} of {len(right)} clips"
         )
 
 

@@ -58,7 +58,7 @@ class Piece:
         return [name for name in audio_columns(self.table.schema) if name != "audio"]
 
     def rows(self, reserved: Collection[str] = ()) -> list[Row]:
-        """Return the rows as dicts. A column whose name means something to the format becomes `source_<name>`."""
+        """Return the rows as dicts. A column with a name that the format reserves becomes `source_<name>`."""
         renamed = {name: f"source_{name}" for name in self.table.column_names if name in reserved}
         self.notes |= {f"The column {old!r} is written as {new!r}." for old, new in renamed.items()}
         return list(self.table.rename_columns(renamed).to_pylist())

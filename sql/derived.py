@@ -76,7 +76,8 @@ def _rooted(snapshot: Snapshot, base: Snapshot) -> str:
     """Return a REPLACE clause by which another store's shards are found from this one."""
     prefix = engine.literal(snapshot.root + "/")
     columns = [
-        f"CASE WHEN starts_with({c}.path, 'shards/') THEN struct_update({c}, path := {prefix} || {c}.path) ELSE {c} END AS {c}"
+        f"CASE WHEN starts_with({c}.path, 'shards/') "
+        f"THEN struct_update({c}, path := {prefix} || {c}.path) ELSE {c} END AS {c}"
         for c in map(engine.name, audio_columns(snapshot.schema))
     ]
     return "" if snapshot.root == base.root else f"REPLACE ({', '.join(columns)})"

@@ -5,7 +5,7 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -60,7 +60,9 @@ def connect(schema: pa.Schema | None = None, *, memory: int | None = None) -> It
         }
     )
     try:
-        connection.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true").fetchall()
+        run(connection, "SET parquet_metadata_cache = true")
+        with suppress(duckdb.InvalidInputException):  # in a notebook without widgets, which has no bar
+            run(connection, "SET enable_progress_bar = false")
         yield connection
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None

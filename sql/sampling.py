@@ -12,6 +12,14 @@ if TYPE_CHECKING:
     import polars as pl
 
 MICROSECONDS = "round(duration * 1e6)::BIGINT"  # whole numbers add up the same in any order
+_FILE = "coalesce(audio.checksum::text, audio.path || '@' || audio.offset)"
+
+
+def same_audio(columns: Sequence[str]) -> str:
+    """Return SQL that is equal for rows with the same samples if they were hashed, else the same bytes."""
+    times = "audio.start, audio.frames, audio.start_seconds, audio.end_seconds"
+    span = f"concat_ws(':', {_FILE}, {times}, if(audio.channels > 1, audio.channel::text, null))"
+    return f"coalesce(audio_hash, {span})" if "audio_hash" in columns else span
 
 
 def ticket(text: str, seed: int) -> str:
@@ -27,7 +35,8 @@ def sample(selection: Selection, hours: float, cap: float | None, by: str, seed:
     rows = "SELECT id, duration FROM manifest"
     if cap is not None:
         check_choice("column", by, selection.snapshot.schema.names)
-        rows += f" QUALIFY sum({MICROSECONDS}) OVER (PARTITION BY {engine.name(by)} {order}) <= {round(cap * 36e8)}"
+        so_far = f"sum({MICROSECONDS}) OVER (PARTITION BY {engine.name(by)} {order})"
+        rows += f" QUALIFY {so_far} <= {round(cap * 36e8)}"
     with selection.connect() as connection:
         ((there,),) = engine.run(connection, f"SELECT coalesce(sum({MICROSECONDS}), 0) FROM ({rows})")
     if there < round(hours * 36e8):
@@ -43,10 +52,8 @@ def leakage(selection: Selection, column: str, kinds: Sequence[str] | None) -> "
     """List each value that occurs in several splits: its kind, the splits, the rows, and one row's id."""
     names = selection.snapshot.schema.names
     check_choice("column", column, names)
-    file = "coalesce(audio.checksum::VARCHAR, audio.path || '@' || audio.offset)"
-    span = f"concat_ws(':', {file}, audio.start, audio.frames, audio.start_seconds, audio.end_seconds)"
     known = {name: f"{engine.name(name)}::VARCHAR" for name in names}
-    known |= {"audio": f"coalesce(audio_hash, {span})" if "audio_hash" in names else span, "recording": file}
+    known |= {"audio": same_audio(names), "recording": _FILE}
     if "text" in names:
         known["text"] = r"trim(regexp_replace(lower(nfc_normalize(text)), '[\s\pP]+', ' ', 'g'))"
     split, queries = f"{engine.name(column)}::VARCHAR", []

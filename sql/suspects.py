@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 
 from audiolake.sql import characters, engine, statistics
+from audiolake.sql.sampling import same_audio
 from audiolake.sql.selection import POSITION, Selection
 from audiolake.store.schema import is_number
 
@@ -17,7 +18,6 @@ PACE = 2.5  # times faster or slower than a language's median is implausible
 CLIPPING = 0.001
 SILENCE = 0.6
 _SPEED = "length(text) / duration"
-_SPAN = "concat_ws(':', coalesce(audio.checksum::text, audio.path || '@' || audio.offset), audio.start, audio.frames, audio.start_seconds, audio.channel)"
 
 
 class Check(NamedTuple):
@@ -55,7 +55,7 @@ def checks(connection: "Connection", schema: pa.Schema) -> list[Check]:
             Check(name, "There is no text.")
             for name in ("empty text", "implausible speed", "rare characters")
         ]
-    audio = f"coalesce(audio_hash, {_SPAN})" if "audio_hash" in names else _SPAN
+    audio = same_audio(names)
     how = (
         "The same decoded samples."
         if "audio_hash" in names
@@ -125,7 +125,8 @@ def _by_language(language: str, conditions: Mapping[str | None, str], otherwise:
         name: "language is null" if name is None else f"language = {engine.literal(name)}"
         for name in conditions
     }
-    return f"case {' '.join(f'when {tests[name]} then {text}' for name, text in conditions.items())} else {otherwise} end"
+    cases = " ".join(f"when {tests[name]} then {text}" for name, text in conditions.items())
+    return f"case {cases} else {otherwise} end"
 
 
 def _pace(connection: "Connection", language: str) -> Check:

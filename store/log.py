@@ -64,9 +64,7 @@ def load_whole(root: str, version: int | str | None) -> Snapshot:
         return snapshot
     for part in set(snapshot.parts) - set(load(root).parts):
         if storage.stat(snapshot.locate(part)) is None:
-            raise DataError(
-                f"{root}: version {snapshot.version} was removed by vacuum. Open a later one; a tag keeps one."
-            )
+            raise DataError(f"{root}: version {snapshot.version} was removed by vacuum. Open a later one.")
     return replace(snapshot, pinned=True)
 
 

@@ -59,7 +59,8 @@ def test_installed_outside_the_checkout(source, tmp_path):
 
 
 def test_help_and_sql_never_import_torch(librispeech):
-    code = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules)); from audiolake.cli import main; main()"
+    code = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules)); "
+    code += "from audiolake.cli import main; main()"
     for arguments in (["--help"], ["sql", librispeech.path, "select count(*) from manifest"]):
         assert python(code, *arguments).split()[-1] == "False"
 
@@ -101,7 +102,8 @@ def test_filters_agree_with_polars_and_skip_partitions(tmp_path):
 
 @pytest.mark.parametrize("cache", [{"AUDIOLAKE_CACHE_SIZE": "1KB"}, {"AUDIOLAKE_CACHE": "/dev/null/cache"}])
 def test_a_useless_cache_costs_only_speed(librispeech, tmp_path, cache):
-    code = "import sys, audiolake as al; print(sum(len(b['id']) for b in al.Loader(al.open(sys.argv[1]).filter('true'), 99, columns=['text'])))"
+    code = "import sys, audiolake as al; rows = al.open(sys.argv[1]).filter('true'); "
+    code += "print(sum(len(b['id']) for b in al.Loader(rows, 99, columns=['text'])))"
     assert (
         python(code, librispeech.path, env=os.environ | {"AUDIOLAKE_CACHE": str(tmp_path)} | cache) == "100\n"
     )

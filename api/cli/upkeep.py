@@ -136,7 +136,7 @@ def vacuum(
     )
     if recent := sum(why == "recent" for why in done.kept.values()):
         typer.echo(
-            f"Kept {recent:,} versions replaced in the last {keep}, with their deleted rows; --keep 0 would not."
+            f"Kept {recent:,} versions of the last {keep}, with their deleted rows; --keep 0 would not."
         )
     for version, why in done.kept.items():
         if why != "recent":

@@ -89,7 +89,10 @@ def present(data: dict[str, Any]) -> Section:
     worst = max(
         median(b[job]) / median(a[job]) for a, b in ((small, middle), (middle, large)) for job in large
     )
-    flat = f"A loader on {most} holds {number(run['early'] / 1e6)} MB of its own after {steps:,} batches, and {number(run['late'] / 1e6)} MB after {2 * steps:,}."
+    flat = (
+        f"A loader on {most} holds {number(run['early'] / 1e6)} MB of its own after {steps:,} batches, "
+        f"and {number(run['late'] / 1e6)} MB after {2 * steps:,}."
+    )
     return Section(
         [markdown(["CPU time, peak memory", *(f"{int(count):,} rows" for count in sizes)], rows), flat],
         [

@@ -78,7 +78,7 @@ def measure(bench: Bench) -> list[dict[str, Any]]:
             "audiolake": Entry(ours, cuts.store()),
             "Lance": Entry(lance_scan, cuts.lance()),
             "DuckDB on the JSONL": Entry(duckdb_scan, cuts.manifest()),
-            **({} if results else {"Lhotse, lazy scan": Entry(lhotse_scan, cuts.manifest())}),
+            "Lhotse, lazy scan": Entry(lhotse_scan, cuts.manifest()),
             "limit: DuckDB on bare Parquet": Entry(duckdb_scan, cuts.parquet()),
         }
         results.append({"rows": rows, "trials": bench.compare(entries, expected(cuts))})
@@ -96,6 +96,10 @@ def present(data: list[dict[str, Any]]) -> Section:
                 size["trials"][peer],
                 goal,
             )
-            for size, peer, goal in ((small, "Lhotse, lazy scan", 200), (large, "Lance", 0.5))
+            for size, peer, goal in (
+                (small, "Lhotse, lazy scan", 200),
+                (large, "Lhotse, lazy scan", 200),
+                (large, "Lance", 0.5),
+            )
         ],
     )

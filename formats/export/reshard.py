@@ -156,7 +156,7 @@ def _deal(
 
 
 def _runs(paths: Sequence[str], by: str | None) -> Iterator[tuple[str | None, memoryview, np.ndarray]]:
-    """Yield a value, the bytes of lines that have it, and where each ends. Blank lines go with a neighbour."""
+    """Yield a value, the bytes of lines that have it, and where each ends. Blank lines join a neighbour."""
     for block in (block for path in paths for block in text.blocks(path)):
         data = np.frombuffer(block.data, np.uint8)
         ends = np.flatnonzero(data == 10) + 1
@@ -198,7 +198,7 @@ def _values(lines: pa.Array, by: str, path: str, numbers: np.ndarray) -> pa.Arra
     )
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         connection.register("lines", pa.table({"line": lines}))
-        query = "SELECT list_filter(try(json_extract_string(decode(line), $1)), lambda v: v IS NOT NULL) FROM lines"
+        query = "SELECT [v FOR v IN try(json_extract_string(decode(line), $1)) IF v NOTNULL] FROM lines"
         found = connection.sql(query, params=[pointers]).to_arrow_table().column(0).combine_chunks()
     first = pc.if_else(pc.greater(pc.list_value_length(found), 0), found.offsets[:-1], None)
     values = found.values.take(first)
@@ -209,9 +209,8 @@ def _values(lines: pa.Array, by: str, path: str, numbers: np.ndarray) -> pa.Arra
         try:
             record = jsonl.load_object(lines[index].as_py().strip().removeprefix(b"\xef\xbb\xbf"))
         except ValueError as error:
-            raise DataError(
-                f"{path}:{numbers[index]}: {str(error).replace(text.NOT_UTF8, 'the text is not UTF-8. Convert it')}."
-            ) from None
+            cause = str(error).replace(text.NOT_UTF8, "the text is not UTF-8. Convert it")
+            raise DataError(f"{path}:{numbers[index]}: {cause}.") from None
         value = next((v for place in places if (v := _at(record, place)) is not None), None)
         texts[index] = value if value is None or isinstance(value, str) else orjson.dumps(value).decode()
     return pa.array(texts, pa.string())

@@ -134,9 +134,10 @@ def export(
 
 def _linked_under(selection: Selection, out: str) -> list[str]:
     """Return some of the store's linked audio that replacing `out` would destroy."""
-    under = " OR ".join(f"starts_with(path, {engine.literal(path)})" for path in (out, storage.real(out)))
+    starts = (engine.literal(path + end) for path in (out, storage.real(out)) for end in ("/", ".audio/"))
+    under = " OR ".join(f"starts_with(path, {start})" for start in starts)
     with Selection(selection.snapshot).connect() as connection:
-        query = f"SELECT DISTINCT ON (path[: {len(out) + 8}]) path FROM ({uses(selection.snapshot.schema)}) WHERE {under}"
+        query = f"SELECT path FROM ({uses(selection.snapshot.schema)}) WHERE {under} LIMIT 1"
         return [path for (path,) in engine.run(connection, query)]
 
 

@@ -27,7 +27,8 @@ _FILES = {
     "utt2dur": "SELECT key, duration::VARCHAR FROM utterances",
     "utt2lang": "SELECT key, language FROM utterances WHERE language IS NOT NULL",
     "spk2gender": """SELECT speaker, min(lower(gender)[1]) FROM utterances GROUP BY 1
-        HAVING (SELECT bool_and(coalesce(regexp_matches(gender, '(?i)^(m|f|male|female)$'), false)) FROM utterances)""",
+        HAVING (SELECT bool_and(coalesce(regexp_matches(gender, '(?i)^(m|f|male|female)$'), false))
+            FROM utterances)""",
 }
 
 
@@ -66,7 +67,8 @@ def _finish(top: str, final: str, counts: list[int]) -> Iterator[str]:
         assert stat is not None
         with engine.connect() as connection:
             source = engine.literal(engine.file_name(connection, draft, stat.size))
-            rows = f"(SELECT * REPLACE (coalesce(speaker, id) AS speaker) FROM read_parquet({source}, hive_partitioning = false))"
+            source = f"read_parquet({source}, hive_partitioning = false)"
+            rows = f"(SELECT * REPLACE (coalesce(speaker, id) AS speaker) FROM {source})"
             for key in ("id", "speaker || '-' || id", "speaker || '!' || id"):
                 engine.run(
                     connection, f"CREATE OR REPLACE VIEW utterances AS SELECT *, {key} AS key FROM {rows}"

@@ -55,7 +55,7 @@ def _describe(folder: str, final: str, counts: list[int]) -> Iterator[str]:
     facts = {"dataset_config": {"num_shards": len(counts)}, "num_samples_per_shard": min(counts)}
     storage.write(storage.join(folder, "metadata.yaml"), yaml.safe_dump(facts).encode(), flush=False)
     if min(counts) != max(counts):
-        yield "The shards differ by one row. NeMo without Lhotse needs equal ones: choose --shards to divide the rows."
+        yield "The shards differ by a row, and NeMo without Lhotse needs equal ones. Adjust --shards."
 
 
 PLAIN = Writer(_plain, suffixes=JSON_SUFFIXES)

@@ -43,7 +43,7 @@ class Pieces(NamedTuple):
 def cut(
     window: float | None, hop: float | None, min_duration: float, selection: Selection, draft: Draft
 ) -> Facts:
-    """Replace rows by windows or, with no `window`, by their supervisions. A row that gives no piece stays."""
+    """Replace rows by windows or, with no `window`, by their supervisions. A row with no piece stays."""
     has_turns = "supervisions" in draft.schema.names and is_list(draft.schema.field("supervisions").type)
     if window is None and not has_turns:
         raise UsageError("The store has no supervisions to cut at. Give a --window in seconds.")

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -55,15 +56,15 @@ def split(request: Request, keep: bool, selection: Selection, draft: Draft) -> F
             f"""CREATE TABLE members AS SELECT {POSITION}, {key} AS key, {stratum} AS stratum,
             {MICROSECONDS} AS size, {old} AS old FROM manifest""",
         )
+        known = f"coalesce(list_position({listed}, name) - 1, {len(names)})"  # past the end: not one of ours
+        engine.run(connection, f"CREATE MACRO label_of(name) AS if(name IS NULL, {FREE}, {known})")
         groups = connection.sql(
-            f"""SELECT key, sum(size)::BIGINT AS size, first(stratum ORDER BY size DESC, stratum) AS stratum,
-                CASE WHEN min(old) IS NULL THEN {FREE} ELSE coalesce(list_position({listed}, min(old)) - 1, {len(names)}) END AS label
+            """SELECT key, sum(size)::BIGINT AS size, first(stratum ORDER BY size DESC, stratum) AS stratum,
+                label_of(min(old)) AS label
             FROM (SELECT key, stratum, sum(size) AS size, min(old) AS old FROM members GROUP BY ALL)
             GROUP BY key ORDER BY stratum, key"""
             if by
-            else f"""SELECT key, size, stratum,
-                CASE WHEN old IS NULL THEN {FREE} ELSE coalesce(list_position({listed}, old) - 1, {len(names)}) END AS label
-            FROM members ORDER BY stratum, key"""
+            else "SELECT key, size, stratum, label_of(old) AS label FROM members ORDER BY stratum, key"
         ).fetchnumpy()
         sizes, labels = np.asarray(groups["size"]), np.array(groups["label"], np.int64)
         shares, whole = _shares(
@@ -73,14 +74,16 @@ def split(request: Request, keep: bool, selection: Selection, draft: Draft) -> F
         if empty := [name for index, name in enumerate(names) if index not in labels]:
             raise DataError(
                 f"The split {empty[0]!r} cannot be filled: there are only {len(labels):,} "
-                f"{f'values of {request.by}' if by else 'rows'} to share out. Use fewer splits or another --by."
+                f"{f'values of {request.by}' if by else 'rows'}. Use fewer splits or another --by."
             )
         connection.register("dealt", pa.table({"key": np.asarray(groups["key"]), "label": labels}))
         engine.run(
             connection,
-            f"""CREATE VIEW labelled AS SELECT *, coalesce(old, known, CASE WHEN label >= 0 THEN {listed}[label + 1] END) AS new
+            f"""CREATE VIEW labelled AS SELECT *,
+                coalesce(old, known, CASE WHEN label >= 0 THEN {listed}[label + 1] END) AS new
             FROM members JOIN (SELECT DISTINCT ON (key) * FROM dealt) USING (key)
-            LEFT JOIN (SELECT key, min(old) AS known FROM members WHERE old IS NOT NULL GROUP BY key) USING (key)""",
+            LEFT JOIN (SELECT key, min(old) AS known FROM members WHERE old IS NOT NULL GROUP BY key)
+                USING (key)""",
         )
         got = engine.run(
             connection, "SELECT new, count(*), sum(size) / 1e6, count(DISTINCT key) FROM labelled GROUP BY 1"
@@ -141,7 +144,7 @@ def _deal(sizes: np.ndarray, strata: np.ndarray, labels: np.ndarray, shares: np.
     last = order.pop() if whole else FREE
     was_free, owed = labels == FREE, np.zeros(len(shares))
     bounds = [0, *(np.flatnonzero(strata[1:] != strata[:-1]) + 1).tolist(), len(sizes)]
-    for low, high in zip(bounds, bounds[1:], strict=False):
+    for low, high in pairwise(bounds):
         size, label = sizes[low:high], labels[low:high]
         owed += shares * size[label < len(shares)].sum()
         for index in order:

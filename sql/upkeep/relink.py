@@ -16,7 +16,8 @@ def relink(old: str, new: str, selection: Selection, draft: Draft) -> Facts:
     under = f"path = {engine.literal(old)} OR starts_with(path, {engine.literal(old.rstrip('/') + '/')})"
     with selection.connect() as connection, engine.connect() as moves:
         uses, files = usage.uses(draft.schema), 0
-        query = f'SELECT path, "offset", max(size) AS size, max(checksum) AS checksum, max(mtime) AS mtime FROM ({uses}) WHERE {under} GROUP BY 1, 2'
+        query = f"""SELECT path, "offset", max(size) AS size, max(checksum) AS checksum, max(mtime) AS mtime
+            FROM ({uses}) WHERE {under} GROUP BY 1, 2"""
         for batch in connection.sql(query).to_arrow_reader(8192):
             found = [
                 _moved(
@@ -54,7 +55,7 @@ def _moved(file: dict, path: str) -> dict:
             raise AudioError("it has other bytes")
     except AudioError as error:
         raise DataError(
-            f"{path} is not the file that was {file['path']}: {error}. Nothing was changed. Check the new place."
+            f"{path} is not the file that was {file['path']}: {error}. Check the new place."
         ) from None
     mtime = None if file["mtime"] is None else stat.mtime
     return {"old_path": file["path"], "old_offset": offset, "path": path, "offset": offset, "mtime": mtime}

@@ -49,7 +49,8 @@ def follow(draft: Draft, connection: "Connection") -> int:
     columns = list(enumerate(map(engine.name, audio_columns(draft.schema))))
     values = ", ".join(
         f"""CASE WHEN m{i}.path IS NULL THEN r.{c}
-        ELSE struct_update(r.{c}, path := m{i}.path, "offset" := m{i}.offset, mtime := m{i}.mtime) END AS {c}"""
+        ELSE struct_update(r.{c}, path := m{i}.path, "offset" := m{i}.offset, mtime := m{i}.mtime)
+        END AS {c}"""
         for i, c in columns
     )
     joins = " ".join(

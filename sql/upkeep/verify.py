@@ -67,8 +67,9 @@ def verify(selection: Selection, deep: bool, pool: Pool) -> Verified:
                 problems.append(Problem(id, snapshot.root, f"{count} rows have this id"))
             progress.stage("Verifying", len(selection))
             # A file's bytes count once towards a task, however many rows share them.
-            query = f"""SELECT * REPLACE (CASE WHEN row_number() OVER same = 1 THEN size ELSE 0 END AS size), size AS bytes
-                FROM ({usage.uses(snapshot.schema)}) WINDOW same AS (PARTITION BY path, "offset") ORDER BY path, "offset", size"""
+            query = f"""SELECT * REPLACE (CASE WHEN row_number() OVER same = 1 THEN size ELSE 0 END AS size),
+                size AS bytes FROM ({usage.uses(snapshot.schema)})
+                WINDOW same AS (PARTITION BY path, "offset") ORDER BY path, "offset", size"""
             tasks = usage.in_tasks(connection, query, TASK_BYTES, 8192)
             for count, found in pool.map(partial(_check, snapshot.root, deep), tasks):
                 problems += found

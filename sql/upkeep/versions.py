@@ -42,7 +42,7 @@ def diff(old: Snapshot, new: Snapshot) -> "pl.DataFrame":
                 fields = ", ".join(
                     f"{value}.{f}" for f in ("start", "frames", "channel", "start_seconds", "end_seconds")
                 )
-                value = f"coalesce({value}.checksum::VARCHAR, {value}.path || {value}.offset) || ({fields})::VARCHAR"
+                value = f"coalesce({value}.checksum::TEXT, {value}.path || {value}.offset) || ({fields})"
             found.append(f"hash(({value})::VARCHAR) AS h{index}")
         return ", ".join(found)
 
@@ -55,8 +55,10 @@ def diff(old: Snapshot, new: Snapshot) -> "pl.DataFrame":
             Selection(replace(snapshot, parts=parts)).attach(connection, name)
         return connection.sql(
             f"""FROM (SELECT coalesce(a.id, b.id) AS id,
-                CASE WHEN a.id IS NULL THEN 'added' WHEN b.id IS NULL THEN 'removed' ELSE 'changed' END AS change,
+                CASE WHEN a.id IS NULL THEN 'added' WHEN b.id IS NULL THEN 'removed'
+                    ELSE 'changed' END AS change,
                 [name FOR name IN [{differing}] IF name IS NOT NULL] AS columns
-            FROM (SELECT id, {hashes(old)} FROM old) a FULL JOIN (SELECT id, {hashes(new)} FROM new) b ON a.id = b.id)
+            FROM (SELECT id, {hashes(old)} FROM old) a
+            FULL JOIN (SELECT id, {hashes(new)} FROM new) b ON a.id = b.id)
             WHERE change != 'changed' OR len(columns) > 0 ORDER BY id"""
         ).pl()

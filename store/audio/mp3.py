@@ -5,6 +5,7 @@ short file made of the first frame, which describes the encoder's delay, and the
 """
 
 from array import array
+from itertools import pairwise
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def _starts(blob: Blob, at: int, rate: int) -> np.ndarray:
 
 
 def excerpt(blob: Blob, at: int, rate: int, start: int, count: int) -> tuple[Blob, int] | None:
-    """For a file with a Xing frame at `at`, return a shorter one that holds a span, and the span's start in it."""
+    """For a file with a Xing frame at `at`, return a shorter one that holds a span, and its start there."""
     head = blob.peek(at, 4)
     is_first_version, is_mono = bool(head[1] & 8), head[3] >> 6 == 3
     frame = 1152 if is_first_version else 576
@@ -66,10 +67,12 @@ def excerpt(blob: Blob, at: int, rate: int, start: int, count: int) -> tuple[Blo
         bytearray(blob.peek(bounds[0], bounds[-1] - bounds[0])),
     )
     side, held = (17 if is_mono else 32) if is_first_version else (9 if is_mono else 17), 0
-    for low, high in zip(bounds, bounds[1:], strict=False):
+    shift = 7 if is_first_version else 8  # the side information starts with how far back the bits begin
+    for low, high in pairwise(bounds):
         info = low - bounds[0] + (4 if data[low - bounds[0] + 1] & 1 else 6)
-        if int.from_bytes(data[info : info + 2]) >> (7 if is_first_version else 8) > held:
-            data[info : info + side] = bytes(side)  # its bits were cut off, so make it a silent frame
+        if int.from_bytes(data[info : info + 2]) >> shift > held:
+            # Its bits were cut off, so it becomes a silent frame that only passes the earlier bytes on.
+            data[info : info + side] = (held << shift).to_bytes(2) + bytes(side - 2)
         if (held := held + high - bounds[0] - info - side) >= 511:
             break
     tag = max(xing.find(b"Xing", 4, 44), xing.find(b"Info", 4, 44))

@@ -37,7 +37,7 @@ for line in sys.stdin:
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
 OPERATIONS = {
-    "ingest": "al.ingest(store + '/../in', store, id_prefix='new-', set={'language': 'fr'}, shard_size='40KB', jobs=1)",
+    "ingest": "al.ingest(store + '/../in', store, id_prefix='new-', shard_size='40KB', jobs=1)",
     "update": "al.open(store).update(text='upper(text)', extra='n')",
     "compact": "al.open(store).compact(shard_size='20KB', jobs=1)",
     "vacuum": "al.open(store).vacuum(0)",
@@ -104,7 +104,8 @@ def test_an_interrupted_ingest_keeps_its_shards_and_a_finished_one_changes_nothi
     for i in range(12):
         write_audio(tmp_path / f"in/{i}.wav", seed=i)
     code = f"al.ingest({str(tmp_path / 'in')!r}, store, shard_size='20KB', jobs=1)"
-    stop = "import os, sys, audiolake as al; store = sys.argv[1]; sys.addaudithook(lambda e, a: e == 'open' and str(a[0]).endswith('/8.wav') and os.kill(os.getpid(), 9))"
+    stop = "import os, sys, audiolake as al; store = sys.argv[1]; sys.addaudithook(lambda event, given: "
+    stop += "event == 'open' and str(given[0]).endswith('/8.wav') and os.kill(os.getpid(), 9))"
     store = tmp_path / "store"
     assert subprocess.run([sys.executable, "-c", f"{stop}; {code}", store]).returncode == -9
     finished = set(store.glob("shards/*.tar"))
@@ -120,7 +121,8 @@ WRITER = """
 import sys, audiolake as al
 store, audio, me = sys.argv[1:]
 for step in range(2):
-    rows = [{"id": id, "audio": audio, "language": "en", "text": "", "n": int(me)} for id in (f"{me}-{step}", "contested")]
+    row = {"audio": audio, "language": "en", "text": "", "n": int(me)}
+    rows = [row | {"id": id} for id in (f"{me}-{step}", "contested")]
     print(al.ingest(rows, store, on_duplicate="skip", jobs=1).version, "append", f"{me}-{step}")
     print(al.open(store).update(text=f"text || '{me}'").version, "update", me)
     if step:

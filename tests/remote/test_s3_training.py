@@ -154,7 +154,8 @@ with private(), contextlib.ExitStack() as stack:
         while True:
             for child in psutil.Process().children(recursive=True):
                 try:
-                    if "ray::_run" in " ".join(child.cmdline()) and al.store.storage.listing(store + "/shards")[1]:
+                    is_busy = "ray::_run" in " ".join(child.cmdline())
+                    if is_busy and al.store.storage.listing(store + "/shards")[1]:
                         child.kill()
                         return print("killed", flush=True)
                 except psutil.Error:
@@ -163,7 +164,8 @@ with private(), contextlib.ExitStack() as stack:
 
     threading.Thread(target=kill_one, daemon=True).start()
     data = al.ingest(source, store, shard_size="300KB", engine="ray")
-    data.map(lambda example: {"frames": len(example["audio"])}, engine="ray").export(out, "webdataset", engine="ray")
+    data.map(lambda example: {"frames": len(example["audio"])}, engine="ray")
+    data.export(out, "webdataset", engine="ray")
     print(len(ray.nodes()))
 """
 
