@@ -1,5 +1,6 @@
 """Reading a table that is not a source of audio, such as a file of scores to merge or join."""
 
+import logging
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -22,6 +23,8 @@ def read(path: str, key: str = "id", encoding: str | None = None) -> pa.Table:
     for rows in _chunks(path, key, encoding):
         for reject in rows.rejects:
             raise DataError(f"{reject.where}: {reject.reason}.")
+        for note in rows.notes:
+            logging.getLogger("audiolake").warning("%s", note)
         tables.append(rows.table)
     if not any(map(len, tables)):
         raise DataError(f"{path} has no rows. Check the file.")

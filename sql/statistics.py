@@ -153,7 +153,11 @@ def overview(connection: "Connection", facets: Sequence[Facet]) -> Overview:
     keys = [bins[facet].index(values[facet]) if facet.numeric else facet.expression for facet in charted]
     distributions = []
     for facet, groups in zip(charted, _count(connection, keys) if keys else [], strict=True):
-        if facet.numeric:
+        if facet.numeric and bounds[facet][0] == bounds[facet][1]:  # one value makes no histogram
+            value, group = bounds[facet][0], next(group for group in groups if group[0] is not None)
+            bar = Bar(f"{value:g}", f"({facet.expression})::double = '{value!r}'", *group[1:3])
+            distributions.append(Distribution(facet, [bar], 1))
+        elif facet.numeric:
             counts = {int(group[0]): group[1:3] for group in groups if group[0] is not None}
             span = range(bins[facet].first, bins[facet].last + 1)
             bars = [bins[facet].bar(facet, i, bounds[facet], *counts.get(i, (0, 0.0))) for i in span]

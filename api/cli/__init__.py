@@ -1,5 +1,6 @@
 """The `audiolake` command. Each subcommand parses its arguments, calls its Python twin and prints."""
 
+import io
 import logging
 import os
 import sys
@@ -25,6 +26,8 @@ for module in (importing, asking, exploring, curating, upkeep, exporting, planni
 def main() -> None:
     """Run a command. Exit with 0 for success, 1 for bad data and 2 for bad usage."""
     logger, warnings = logging.getLogger("audiolake"), logging.StreamHandler()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not have every letter
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger.addHandler(warnings)
     try:
         try:

@@ -8,8 +8,7 @@ from audiolake.store.units import format_seconds
 def charts(overview: Overview, *, clickable: bool = False) -> Html:
     """Chart each distribution. A clickable bar is a button that carries the SQL for its rows."""
     return join(
-        (_histogram if found.facet.numeric else _ranking)(found, clickable)
-        for found in overview.distributions
+        (_histogram if found.edges else _ranking)(found, clickable) for found in overview.distributions
     )
 
 

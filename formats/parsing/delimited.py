@@ -71,8 +71,20 @@ def parse(block: Block, dialect: Dialect, options: ReadOptions, *, typing: bool 
             if re.fullmatch(r"column_\d+", name):
                 rows.drop(name)
         elif typing and spelled not in labels and not spelled.endswith("_id"):
-            rows.put(name, typed(cells, commas=dialect.delimiter != ","))
+            rows.put(name, values := typed(cells, commas=dialect.delimiter != ","))
+            if values.type == pa.string():
+                _note_spoilt_numbers(rows, name)
     return rows
+
+
+def _note_spoilt_numbers(rows: Rows, name: str) -> None:
+    cells = rows.get(name)
+    is_number = pc.match_substring_regex(cells, r"^-?\d+([.,]\d+)?([eE][+-]?\d+)?$")
+    if 0.5 < (pc.mean(is_number.cast(pa.int8())).as_py() or 0) < 1:
+        index = pc.index(is_number, False).as_py()
+        rows.notes.add(
+            f"{rows.where(index)}: {cells[index].as_py()!r} is no plain number, so {name!r} is read as text."
+        )
 
 
 def typed(cells: pa.Array, *, commas: bool = False) -> pa.Array:

@@ -1,6 +1,7 @@
 """Folders of audio, with a transcript or RTTM beside each file, or LibriSpeech's `*.trans.txt`."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,6 +19,7 @@ from audiolake.store.errors import DataError
 from audiolake.store.folder import MARKER
 from audiolake.store.snapshot import digest
 
+_MANIFEST = r"(?i)[^.].*\.(csv|tsv|jsonl)$"
 CHUNK_FILES = 10_000
 # What follows a file's stem, and the column that it fills. The first found is `text` if no other is.
 TRANSCRIPTS = {
@@ -122,8 +124,17 @@ def _parse(source: str, listings: list[Listing], options: ReadOptions, embed: Em
     table = table_of(records) if records else pa.table({"id": pa.array([], pa.string())})
     if any(turns):
         table = table.append_column("supervisions", pa.array(turns, rttm.SUPERVISIONS))
+    unread = (
+        [name for name in storage.listing(source)[1] if re.match(_MANIFEST, name)]
+        if not any("text" in r for r in records)
+        else []
+    )
+    notes = {f"{source} was read as plain audio. To use {name}, ingest that file." for name in unread[:1]}
     return Rows(
-        table.append_column("audio", references(pa.array(paths, pa.string()))), source, rejects=rejects
+        table.append_column("audio", references(pa.array(paths, pa.string()))),
+        source,
+        rejects=rejects,
+        notes=notes,
     )
 
 

@@ -291,3 +291,11 @@ def test_tar_and_any_parquet_reader_open_a_moved_store(librispeech, tmp_path):
     assert {path.read_bytes() for path in tmp_path.glob("*.flac")} == {
         path.read_bytes() for path in originals
     }
+
+
+def test_a_spoilt_number_and_an_unread_table_are_pointed_out(tmp_path):
+    write_audio(tmp_path / "in/a.wav")
+    (tmp_path / "m.csv").write_text("id,path,snr\na,in/a.wav,1.5\nb,in/a.wav,#DIV/0!\nc,in/a.wav,2\n")
+    assert "m.csv:3: '#DIV/0!' is no plain number" in cli("ingest", tmp_path / "m.csv", tmp_path / "one").err
+    (tmp_path / "in/labels.csv").write_text("clip,said\nfirst,hello\n")
+    assert "To use labels.csv" in cli("ingest", tmp_path / "in", tmp_path / "two").err
