@@ -47,6 +47,11 @@ class Pool:
         """How many tasks run at a time: by default one per core of this machine, or of the cluster."""
         return self._jobs or (self._cluster.cpus() if self._cluster else min(cores(), MAX_DEFAULT_JOBS))
 
+    @property
+    def shares_a_disk(self) -> bool:
+        """Whether tasks run in other processes of this machine."""
+        return self._cluster is None and self.jobs > 1
+
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """Yield results in the order of the tasks, holding only a few of either at a time."""
         if self._cluster:

@@ -1,5 +1,7 @@
 """Wall time on two cores beside one."""
 
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from benchmarks import feeds
@@ -12,6 +14,16 @@ from benchmarks.tables import (
     median,
     number,
 )
+from benchmarks.trial import Trial
+
+
+def independent(trial: Trial, manifest: Path) -> int:
+    """The limit: two parses that share nothing but the machine."""
+    import pyarrow.json
+
+    options = pyarrow.json.ReadOptions(use_threads=False)
+    with trial.timed(), ThreadPoolExecutor(2) as threads:
+        return sum(threads.map(lambda _: len(pyarrow.json.read_json(manifest, options)), range(8)))
 
 
 def measure(bench: Bench) -> dict[str, Any]:
@@ -24,6 +36,10 @@ def measure(bench: Bench) -> dict[str, Any]:
                 feeds.drain, feeds.ours, clips.store("flac"), {"num_workers": 2 * (n - 1)}, cores=n
             ),
             clips.totals(),
+        ),
+        "limit: independent parses": (
+            lambda n: Entry(independent, bench.cuts().manifest(), cores=n),
+            8 * bench.cuts().rows,
         ),
     }
     return {
@@ -38,5 +54,9 @@ def present(data: dict[str, Any]) -> Section:
         ["wall s", "one core", "two cores"], ([job, *map(number, pair)] for job, pair in walls.items())
     )
     return Section(
-        [table], [Target(f"Two cores over one: {job}", one / two, 1.7) for job, (one, two) in walls.items()]
+        [table],
+        [
+            Target(f"Two cores over one: {job}", one / two, 1.7)
+            for job, (one, two) in list(walls.items())[:-1]
+        ],
     )

@@ -1,8 +1,12 @@
 """The export engine: workers turn pieces into fragments, and this process appends them to their files."""
 
 import logging
+import os
 import posixpath
 import re
+import shutil
+import tempfile
+import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -40,6 +44,7 @@ WRITERS: dict[str, Writer] = {
 }
 _FILE_NAME = r"(?i)\.(jsonl?|ndjson|parquet|csv|tsv|tar|gz|zst)$"
 AUDIO_GROUP_ROWS = 100
+SPOOLED_FROM = 1 << 20
 logger = logging.getLogger("audiolake")
 
 
@@ -97,6 +102,7 @@ def export(
     with (
         Lease(snapshot),
         destination.drafted(out, beside, overwrite=overwrite, inputs=inputs) as draft,
+        tempfile.TemporaryDirectory(prefix="audiolake-") as spool,
         pool,
         Progress() as progress,
         _Files(AUDIO_GROUP_ROWS if writer.holds_audio else None) as files,
@@ -113,7 +119,7 @@ def export(
         )
         reads_audio = writer.holds_audio or (not writer.is_table and _copies_audio(selection, job))
         tasks = pieces.tasks(job, selection, chosen, planned, by, seed, reads_audio=reads_audio)
-        for results in pool.map(partial(_write, writer), tasks):
+        for results in pool.map(partial(_write, writer, spool if pool.shares_a_disk else None), tasks):
             for folder, rows, fragments, said in results:
                 files.append({storage.join(draft, folder, name): data for name, data in fragments.items()})
                 notes |= said
@@ -150,18 +156,26 @@ def _copies_audio(selection: Selection, job: Job) -> bool:
         )
 
 
-def _write(writer: Writer, task: list[Piece]) -> list[tuple[str, int, Fragments, set[str]]]:
+def _write(
+    writer: Writer, spool: str | None, task: list[Piece]
+) -> list[tuple[str, int, Fragments, set[str]]]:
     results = []
     for piece in map(pieces.read, task):
         fragments = writer.write(piece)
         if any(".json" in name for name in fragments) or writer is webdataset.WRITER:
             piece.note_what_json_changes()
-        packed = {
-            name: compressed(name, data) if isinstance(data, bytes) else data
-            for name, data in fragments.items()
-        }
+        packed = {name: _packed(name, data, spool) for name, data in fragments.items()}
         results.append((piece.folder, len(piece.table), packed, piece.notes))
     return results
+
+
+def _packed(name: str, data: bytes | pa.Table, spool: str | None) -> bytes | pa.Table | str:
+    """Compress a fragment. A large one goes back as a file's path, which costs less than a pipe."""
+    data = compressed(name, data) if isinstance(data, bytes) else data
+    if spool is None or not isinstance(data, bytes) or len(data) < SPOOLED_FROM:
+        return data
+    storage.write(path := os.path.join(spool, uuid.uuid4().hex), data, flush=False)
+    return path
 
 
 class _Files:
@@ -186,6 +200,10 @@ class _Files:
                 self._open[path] = stack, file
             if isinstance(data, pa.Table):
                 self._open[path][1].write_table(data, self._group_rows)
+            elif isinstance(data, str):
+                with open(data, "rb") as spooled:
+                    shutil.copyfileobj(spooled, self._open[path][1], 1 << 20)
+                os.unlink(data)
             else:
                 self._open[path][1].write(data)
 

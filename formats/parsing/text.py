@@ -39,7 +39,11 @@ class Block(NamedTuple):
     def line_numbers(self) -> np.ndarray:
         if self.numbers is not None:
             return self.numbers
-        return np.arange(self.data.count(b"\n")) + self.first_line
+        return np.arange(_line_feeds(self.data)) + self.first_line
+
+
+def _line_feeds(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # several times faster than `count`
 
 
 def compression(path: str) -> str | None:
@@ -113,7 +117,7 @@ def blocks(path: str, encoding: str | None = None, size: int = BLOCK_BYTES) -> I
         rest = data[end:]
         if end:
             yield Block(path, data[:end], line)
-            line += data.count(b"\n")
+            line += _line_feeds(data)
     if rest:
         yield Block(path, rest + b"\n", line)
 
