@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from audiolake.store.cache import Cache
 from audiolake.store.schema import flat
 from audiolake.store.snapshot import Part, Snapshot, digest
 
-HELD_BYTES = 96 << 20  # of columns kept open between calls
+SPARED = 64  # of the columns last used, which are the last to be let go
+HELD_BYTES = 256 << 20  # of columns kept open between calls
 
 
 def cache_prefix(part: Part) -> str:
@@ -110,7 +111,9 @@ class RowReader:
         self._held[key] = array, size
         self._held_bytes += size
         while (self._held_bytes > self._held_limit and len(self._held) > 1) or len(self._held) > 4096:
-            self._held_bytes -= self._held.popitem(last=False)[1][1]
+            # A shuffled epoch passes over all groups again and again, so the oldest is needed soonest.
+            recent = list(islice(reversed(self._held), SPARED + 1))
+            self._held_bytes -= self._held.pop(recent[-1])[1]
         return array
 
 

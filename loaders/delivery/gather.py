@@ -18,6 +18,7 @@ from audiolake.store.schema import conform, flat
 
 CHUNK_ROWS = 100_000
 CHUNK_BYTES = 48 << 20
+PLANNED_ROWS = 2_000_000  # of all ranks for one chunk, so that many ranks cause no long pause
 GROWTH = 8  # the first chunk is one batch, so that it comes at once
 
 
@@ -48,15 +49,16 @@ class Gatherer:
         """Yield a rank's jobs for the rest of the epoch. By blocks, a chunk is its part of one window."""
         by_blocks = dealer.windows.by_blocks
         own = ((dealt[rank], after) for dealt, after in dealer.steps(place) if rank < len(dealt))
+        most = CHUNK_ROWS if by_blocks else min(CHUNK_ROWS, PLANNED_ROWS // dealer.ranks)
         limit = CHUNK_ROWS if by_blocks else 1
         for _, steps in groupby(own, lambda step: step[0].window if by_blocks else None):
             pieces, places, count = [], [], 0
             for batch, after in steps:
-                pieces.append(dealer.draws(batch))
+                pieces.append(Draws(*map(np.copy, dealer.draws(batch))))  # a view would keep its window
                 places.append(after)
                 if (count := count + batch.stop - batch.start) >= limit:
                     jobs, size = self._jobs(pieces, places)
-                    limit = min(count * GROWTH, CHUNK_ROWS, count * CHUNK_BYTES // size)
+                    limit = min(count * GROWTH, most, count * CHUNK_BYTES // size)
                     pieces, places, count = [], [], 0
                     yield jobs
             if pieces:

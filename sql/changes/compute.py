@@ -130,6 +130,7 @@ def _run(
     if not restart and storage.stat(path) and len(earlier := _read(path)) == len(rows):
         return path, earlier.schema, len(rows), [], True
     ids, results, failures = [], [], []
+    fixed = ["duration", *(name for c in audio_columns(table.schema) for name in (c, clips.rate_key(c)))]
     for start in range(0, len(rows), work.batch_size or 1):
         examples = []
         for row in rows[start : start + (work.batch_size or 1)]:
@@ -145,7 +146,10 @@ def _run(
                 failures.append(str(error))
         if examples:
             ids += [example["id"] for example in examples]
-            results += _call(work, examples)
+            given = [{name: example.get(name) for name in fixed} for example in examples]
+            for before, result in zip(given, _call(work, examples), strict=True):
+                # A function may return its whole example, with what it added.
+                results.append({n: v for n, v in result.items() if n not in before or v is not before[n]})
     names = dict.fromkeys(name for result in results for name in result if name != "id")
     columns = {"id": pa.array(ids, pa.string())}
     for name in names:

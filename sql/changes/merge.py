@@ -8,6 +8,7 @@ from audiolake.sql import engine, query
 from audiolake.sql.changes.draft import Draft, Facts
 from audiolake.sql.changes.patch import check_settable, patch, spelled
 from audiolake.sql.selection import POSITION, Selection
+from audiolake.store.schema import audio_columns
 from audiolake.store.errors import DataError, UsageError, check_choice
 
 if TYPE_CHECKING:
@@ -31,8 +32,9 @@ def merge(table: Callable[[], Any], on: str, on_duplicate: str, selection: Selec
         columns = {
             spelled(draft.schema, name): name for name in names if name != key and name.lower() != "id"
         }
+        ignored = [name for name in ("duration", *audio_columns(draft.schema)) if columns.pop(name, None)]
         if not columns:
-            raise UsageError(f"The table has only the column {key!r}, so there is nothing to merge.")
+            raise UsageError(f"The table has no column to merge, only: {', '.join(names)}.")
         check_settable(draft.schema, columns)
         values = ", ".join(f"{engine.name(old)} AS c{i}" for i, old in enumerate(columns.values()))
         engine.run(
@@ -50,10 +52,17 @@ def merge(table: Callable[[], Any], on: str, on_duplicate: str, selection: Selec
         select = f"SELECT {POSITION}, {values} FROM manifest JOIN new USING (id)"
         rows = patch(draft, connection, select, every_row=given - unmatched == draft.base.rows)
     facts = {"rows": rows, "columns": list(columns), "unmatched": unmatched, "repeated": repeated[0]}
-    return facts | {"untouched": len(selection) - rows, "_unmatched": examples, "_repeated": repeated[1]}
+    return facts | {
+        "_ignored": ignored,
+        "untouched": len(selection) - rows,
+        "_unmatched": examples,
+        "_repeated": repeated[1],
+    }
 
 
 def warn(facts: Facts) -> None:
+    for name in facts["_ignored"]:
+        logger.warning("The column %r is measured from the audio, so it was not merged.", name)
     if facts["unmatched"]:
         logger.warning(
             "%s ids match no row and were left out, such as %s.",

@@ -210,3 +210,16 @@ def test_cuts_agree_with_slicing(tmp_path_factory, turns, window, hop):
         assert [(turn["id"], turn["start"]) for turn in row["supervisions"]] == inside
         for turn in row["supervisions"]:
             assert [item["start"] for item in turn["alignments"]] == [turn["start"]] * (turn["start"] >= 0)
+
+
+def test_whole_examples_and_whole_tables_can_come_back(small, caplog):
+    small.map(lambda example: example | {"text": "same", "new": 1}, jobs=1)
+    small.merge(small.sql("select * replace (n + 1 as n, 9.0 as duration) from manifest"))
+    assert "'duration' is measured" in caplog.text
+    assert small.sql("select max(text), sum(new), min(n), max(duration) from manifest").row(0) == (
+        "same",
+        12,
+        1,
+        0.5,
+    )
+    assert "sample_rate" not in small.columns
