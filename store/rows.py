@@ -105,7 +105,8 @@ class RowReader:
 
         size = array.get_total_buffer_size()
         self._cache.put(self._entry(part, group, field), size, write)
-        return self._hold((part, group, field.name), array, size)
+        mapped = self._cached(part, group, field)  # which processes share, unlike this copy
+        return self._hold((part, group, field.name), array, size) if mapped is None else mapped
 
     def _hold(self, key: tuple[int, int, str], array: pa.Array, size: int) -> pa.Array:
         self._held[key] = array, size

@@ -8,8 +8,8 @@ from audiolake.sql import engine, query
 from audiolake.sql.changes.draft import Draft, Facts
 from audiolake.sql.changes.patch import check_settable, patch, spelled
 from audiolake.sql.selection import POSITION, Selection
-from audiolake.store.schema import audio_columns
 from audiolake.store.errors import DataError, UsageError, check_choice
+from audiolake.store.schema import audio_columns
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
