@@ -69,8 +69,10 @@ def test_sigkill_leaves_the_old_version_or_the_new(small, tmp_path, operation):
         events, status = run(0)
         old, new = contents(small.path), contents(store)
         assert status == 0
-        points = random.Random(0).sample(range(1, events + 1), min(events, 35))
-        assert len(points) >= (10 if operation == "update" else 30)  # a hundred in all
+        points = random.Random(0).sample(range(1, events + 1), min(events, 40))
+        assert (
+            len(points) >= {"ingest": 35, "update": 10, "compact": 30, "vacuum": 25}[operation]
+        )  # a hundred in all
         for point in points:
             assert run(point)[-1] in (-signal.SIGKILL, *([0] if point > events - 8 else []))
             assert contents(store) in (old, new)

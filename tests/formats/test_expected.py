@@ -35,7 +35,8 @@ def test_stated_answer(folder, name, link, tmp_path):
     if "speakers" in case:
         assert len({row.get("speaker") for row in rows} - {None}) == case["speakers"]
     for key, text in case.get("text", {}).items():
-        named = [row for row in rows if row["id"] == key] or [row for row in rows if key in row["id"]]
+        named = [row for row in rows if key in (row["id"], row["id"].rpartition("/")[2])]
+        named = named or [row for row in rows if key in row["id"]]  # a segment's id adds its times
         assert named[0]["text"] == text
     for index in range(0, len(rows), len(rows) // 20 + 1):
         assert dataset[index]["audio"].shape[-1] == rows[index]["audio"]["frames"]

@@ -88,8 +88,11 @@ def test_columns_temperature_groups_tags_and_row_weights(lengths):
     )
     outer = al.Blend({"in": inner, "z": lengths}, [4, 1], "examples", tags={"z": {"task": "z"}})
     assert shares(outer, "task") == {"x": 0.2, "y": 0.6, "z": 0.2}
-    assert shares(al.Blend([lengths.filter("n < 3")], row_weights="n"), "n") == {1: 1 / 3, 2: 2 / 3}
-    assert shares(al.Blend([lengths.filter("n < 2")], replacement=True), "n") == {0: 0.5, 1: 0.5}
+    assert shares(al.Blend([lengths], row_weights="n % 3"), "language") == {"a": 1 / 3, "b": 2 / 3}
+    loader = al.Loader(al.Blend([lengths], replacement=True), batch_size=600, columns=["id"])
+    assert len({id for batch in loader for id in batch["id"]}) == pytest.approx(
+        600 * (1 - 1 / np.e), rel=0.06
+    )
 
 
 def test_empty_sources_and_zero_weights_are_named(lengths):
