@@ -1,6 +1,5 @@
 """One encoded file's bytes, wherever they lie: in memory, in a file of their own, or inside a tar."""
 
-import io
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +7,7 @@ import xxhash
 
 from audiolake.store import storage
 from audiolake.store.errors import AudioError
+from audiolake.store.seekable import Seekable
 
 BLOCK = 1 << 16
 LARGE = 1 << 20  # up to this size a file is read whole, even for a part of it
@@ -95,12 +95,12 @@ def open_blob(path: str, offset: int, size: int) -> Blob:
     return Blob(read_exactly(path, offset, size)) if size <= 32 << 20 else FileBlob(path, offset, size)
 
 
-class BlobFile(io.RawIOBase):
+class BlobFile(Seekable):
     """A blob as a seekable file for C decoders. They swallow exceptions, so `close` raises the first."""
 
     def __init__(self, blob: Blob) -> None:
+        super().__init__(blob.size)
         self.blob = blob
-        self._at = 0
         self._error: Exception | None = None
 
     def readinto(self, buffer: Any) -> int:
@@ -112,19 +112,6 @@ class BlobFile(io.RawIOBase):
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(offset + (0, self._at, self.blob.size)[whence], 0)
-        return self._at
-
-    def tell(self) -> int:
-        return self._at
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def close(self) -> None:
         error, self._error = self._error, None

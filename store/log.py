@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import time
 import uuid
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 Result = TypeVar("Result")
+ATTEMPTS = 100  # at a commit, among other writers
 FORMAT_VERSION = 1
 FORMAT_PROPERTY = "audiolake.formatVersion"
 _MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|[\\\x00-\x1f\x7f]")  # in a path, by deltalake
@@ -135,6 +137,15 @@ def commit(
     write = partial(table.create_write_transaction, actions, mode, schema, list(base.partition_by) or None)
     _publish(root, version, operation, details or {}, write)
     return load(root, version)
+
+
+def make_way(attempt: int) -> None:
+    """Pause after a conflict, at random and longer each time, so that the writers fall out of step."""
+    time.sleep(random.uniform(0, 0.02 * min(attempt + 1, 25)))
+
+
+def gave_up(root: str) -> ConflictError:
+    return ConflictError(f"{root}: other writers committed first {ATTEMPTS} times. Run this again.")
 
 
 def history(root: str) -> list[dict[str, Any]]:

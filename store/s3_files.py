@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, cast
 
 from audiolake.store import s3
 from audiolake.store.aws import RemoteError
+from audiolake.store.seekable import Seekable
 
 MIN_AHEAD, MAX_AHEAD = 1 << 16, 8 << 20
 LEASE_SECONDS = 60.0
@@ -21,12 +22,13 @@ THREADS = 16
 LARGEST_COPY = 5 << 30  # that S3 makes in one request
 
 
-class Reader(io.RawIOBase):
+class Reader(Seekable):
     """An object as a seekable file. Requests grow, up to `ahead` bytes, while it is read in order."""
 
     def __init__(self, path: str, size: int, ahead: int) -> None:
-        self.path, self.size, self._limit = path, size, ahead
-        self._at = self._ahead = 0
+        super().__init__(size)
+        self.path, self._limit = path, ahead
+        self._ahead = 0
         self._start, self._held = 0, b""
 
     def read(self, count: int | None = -1) -> bytes:
@@ -49,19 +51,6 @@ class Reader(io.RawIOBase):
         data = self.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(offset + (0, self._at, self.size)[whence], 0)
-        return self._at
-
-    def tell(self) -> int:
-        return self._at
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
 
 @contextmanager

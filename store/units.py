@@ -6,11 +6,12 @@ import re
 from audiolake.store.errors import UsageError
 
 END_TOLERANCE = 0.1  # seconds: a declared end this close to the audio's end means the end
+ROUND_UP = 0.500001
 
 
 def to_frames(seconds: float, rate: int) -> int:
     """Round half up, as Lhotse and NeMo do. The nudge undoes binary error in figures like 1.005."""
-    return math.floor(seconds * rate + 0.500001)
+    return math.floor(seconds * rate + ROUND_UP)
 
 
 def parse_size(size: str | int) -> int:

@@ -1,8 +1,6 @@
 """Fitting new rows to a table that may already have rows, and may gain more while they are written."""
 
 import logging
-import random
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,7 +24,6 @@ from audiolake.store.schema import (
 )
 from audiolake.store.snapshot import Part, Snapshot
 
-ATTEMPTS = 100
 logger = logging.getLogger("audiolake")
 
 
@@ -88,7 +85,7 @@ def land(
     Return None if another writer's commit means that they have to be checked and written again.
     """
     checked = set(base.parts if base else ())
-    for attempt in range(ATTEMPTS):
+    for attempt in range(log.ATTEMPTS):
         try:
             head = (
                 log.load(new.root)
@@ -105,8 +102,8 @@ def land(
                 return None
             return _commit(head, replace(new, schema=schema), shared, details)
         except ConflictError:
-            time.sleep(random.uniform(0, 0.02 * min(attempt + 1, 25)))
-    raise ConflictError(f"{new.root}: other writers committed first {ATTEMPTS} times. Run this again.")
+            log.make_way(attempt)
+    raise log.gave_up(new.root)
 
 
 def _commit(head: Snapshot, new: Snapshot, replaced: np.ndarray, details: dict[str, Any]) -> Snapshot:

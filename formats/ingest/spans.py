@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from audiolake.formats.ingest.measure import MEASURED
 from audiolake.store.schema import AUDIO, fields_of, flat, struct_of
 from audiolake.store.units import END_TOLERANCE
+from audiolake.store.vectors import floats, frames_at, owners
 
 Problem = tuple[np.ndarray, Callable[[int], str]]
 _TRUST = ", or pass --trust-audio to go by the audio"
@@ -30,24 +31,24 @@ def resolve(
     }
     known["total_frames"] = pc.coalesce(found["total_frames"], said["total_frames"])
 
-    rate, total = _floats(known["sample_rate"]), _floats(known["total_frames"])
+    rate, total = floats(known["sample_rate"]), floats(known["total_frames"])
     rate[rate <= 0] = np.nan
     length = total / rate
-    start = np.nan_to_num(_floats(said["start"]))
-    end = start + _floats(said["duration"])
+    start = np.nan_to_num(floats(said["start"]))
+    end = start + floats(said["duration"])
     # A source that states its recording's length is exact, so only a cut that reaches that length moves.
-    stated = (_floats(said["total_frames"]) - 1) / _floats(said["sample_rate"]).clip(1)
+    stated = (floats(said["total_frames"]) - 1) / floats(said["sample_rate"]).clip(1)
     to_the_end = np.isnan(end) | (end >= length) | ((end >= length - _SLACK) & ~(end < stated))
-    first = np.floor(start * rate + 0.500001)
-    frames = np.where(to_the_end, total - first, np.floor((end - start) * rate + 0.500001))
+    first = frames_at(start, rate)
+    frames = np.where(to_the_end, total - first, frames_at(end - start, rate))
     frames = np.where(first + frames > total, total - first, frames)
     unrated = np.isnan(rate)
-    seconds = np.where(unrated, _floats(said["duration"]), frames / rate)
+    seconds = np.where(unrated, floats(said["duration"]), frames / rate)
 
     name = said["path"]
     is_whole = said["start"].is_null().to_numpy(zero_copy_only=False)
-    source_rate, said_rate = _floats(found["source_rate"]), _floats(said["sample_rate"])
-    channels, (lowest, highest) = _floats(known["channels"]), _extremes(said["channel"])
+    source_rate, said_rate = floats(found["source_rate"]), floats(said["sample_rate"])
+    channels, (lowest, highest) = floats(known["channels"]), _extremes(said["channel"])
     problems: list[Problem] = [
         (
             found["error"].is_valid().to_numpy(zero_copy_only=False),
@@ -103,10 +104,6 @@ def resolve(
     return audio, seconds, problems
 
 
-def _floats(array: pa.Array) -> np.ndarray:
-    return np.array(array.to_numpy(zero_copy_only=False), np.float64)
-
-
 def _integers(values: np.ndarray) -> pa.Array:
     return pa.array(np.nan_to_num(values).astype(np.int64), mask=np.isnan(values))
 
@@ -118,7 +115,7 @@ def _suffixes(paths: pa.Array) -> pa.Array:
 
 
 def _extremes(lists: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    owner = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+    owner = owners(lists)
     values = lists.flatten().fill_null(-1).to_numpy().astype(np.int64)
     lowest, highest = np.zeros(len(lists), np.int64), np.full(len(lists), -1)
     np.minimum.at(lowest, owner, values)

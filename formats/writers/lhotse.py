@@ -11,6 +11,7 @@ from audiolake.formats.target import Fragments, Piece, Writer, safe_name, table_
 from audiolake.formats.writers.audio import PLACES, Placed, in_files, own_bytes
 from audiolake.formats.writers.table import JSON_SUFFIXES
 from audiolake.store.schema import SUPERVISION, TEXT_COLUMNS, fields_of, flat, struct_of
+from audiolake.store.vectors import count_up, lengths, lists_of, owners
 
 Columns = dict[str, pa.Array]
 _OWN = ("id", "start", "duration", "channel", "alignments", "gender", "custom", *TEXT_COLUMNS)
@@ -34,25 +35,13 @@ def _struct(fields: Mapping[str, pa.Array | None], mask: pa.Array = None) -> pa.
     return pa.StructArray.from_arrays(list(filled.values()), list(filled), mask=mask) if filled else None
 
 
-def _lists(counts: np.ndarray, values: pa.Array, mask: pa.Array = None) -> pa.Array:
-    return pa.ListArray.from_arrays(
-        np.concatenate([[0], np.cumsum(counts)]).astype(np.int32), values, mask=mask
-    )
-
-
-def _counts(lists: pa.Array) -> np.ndarray:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
-
-
 def _channel(lists: pa.Array) -> Columns:
-    return {"channel": lists.flatten()} if (_counts(lists) == 1).all() else {"__channel": lists}
+    return {"channel": lists.flatten()} if (lengths(lists) == 1).all() else {"__channel": lists}
 
 
 def _every_channel(place: Columns) -> pa.Array:
     counts = place["channels"].fill_null(0).to_numpy()
-    return _lists(
-        counts, pa.array(np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts), pa.int32())
-    )
+    return lists_of(counts, pa.array(count_up(counts), pa.int32()))
 
 
 def _recordings(ids: pa.Array, place: Columns, kind: str) -> pa.Array:
@@ -62,7 +51,7 @@ def _recordings(ids: pa.Array, place: Columns, kind: str) -> pa.Array:
     )
     fields = {
         "id": ids,
-        "sources": _lists(np.ones(len(ids), int), source),
+        "sources": lists_of(np.ones(len(ids), int), source),
         "sampling_rate": place["rate"],
         "num_samples": place["total_frames"],
         "duration": pc.divide(place["total_frames"].cast(pa.float64()), place["rate"]),
@@ -91,13 +80,13 @@ def _cuts(row: Columns, place: Columns, recordings: pa.Array, further: Columns) 
     }
     turns = _turns(row, place["duration"])
     for name in set(TEXT_COLUMNS) & set(custom):  # one supervision carries these itself
-        custom[name] = pc.if_else(_counts(turns) > 1, custom[name], None)
+        custom[name] = pc.if_else(lengths(turns) > 1, custom[name], None)
     for name, values in further.items():
         custom |= {name: values, f"{name}_unaligned": pc.if_else(values.is_valid(), True, None)}
     cuts = {"id": row["id"], "start": place["start"], "duration": place["duration"], **_channel(channels)}
     cuts["supervisions"] = _supervisions(turns, row, place["start"], fields_of(recordings)["id"], channels)
     cuts |= {"recording": recordings, "custom": _struct(custom)}
-    return _json(_struct(cuts | {"type": pc.if_else(_counts(channels) > 1, "MultiCut", "MonoCut")}))
+    return _json(_struct(cuts | {"type": pc.if_else(lengths(channels) > 1, "MultiCut", "MonoCut")}))
 
 
 def _turns(row: Columns, duration: pa.Array) -> pa.Array:
@@ -109,26 +98,26 @@ def _turns(row: Columns, duration: pa.Array) -> pa.Array:
     wanted = np.zeros(count, bool)
     for name in set(TEXT_COLUMNS) & set(row):
         wanted |= np.asarray(row[name].is_valid())
-    if not (wanted := wanted & (_counts(given) == 0)).any():
+    if not (wanted := wanted & (lengths(given) == 0)).any():
         return given
     made = struct_of(
         given.type.value_type, count, id=row["id"], start=pa.repeat(0.0, count), duration=duration
     )
-    return pc.if_else(wanted, _lists(np.ones(count, int), made), given)
+    return pc.if_else(wanted, lists_of(np.ones(count, int), made), given)
 
 
 def _supervisions(
     turns: pa.Array, row: Columns, origin: pa.Array, recording: pa.Array, channels: pa.Array
 ) -> pa.Array:
-    counts, turn = _counts(turns), fields_of(turns.flatten())
-    owner = np.repeat(np.arange(len(turns)), counts)
+    counts, turn = lengths(turns), fields_of(turns.flatten())
+    owner = owners(turns)
     for name in set(TEXT_COLUMNS) & set(row):  # the row's own columns are the ones that people correct
         turn[name] = pc.if_else(counts[owner] == 1, row[name].take(owner), turn[name])
     if turn["id"].null_count:
-        numbers = pa.array(np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]).cast(pa.string())
+        numbers = pa.array(count_up(counts)).cast(pa.string())
         turn["id"] = pc.coalesce(turn["id"], pc.binary_join_element_wise(row["id"].take(owner), numbers, "-"))
     channels = channels.take(owner)
-    has_choice = (_counts(channels) > 1) & (_counts(turn["channel"]) > 0)
+    has_choice = (lengths(channels) > 1) & (lengths(turn["channel"]) > 0)
     channels = pc.if_else(has_choice, turn["channel"], channels) if has_choice.any() else channels
     custom = {name: values for name, values in turn.items() if name not in _OWN}
     fields = {"id": turn["id"], "recording_id": recording.take(owner), "start": turn["start"]}
@@ -136,12 +125,12 @@ def _supervisions(
     fields |= {name: turn.get(name) for name in (*TEXT_COLUMNS, "gender")}
     fields["custom"] = _struct(custom | fields_of(turn.get("custom", pa.nulls(0))))
     fields["alignment"] = _alignments(turn["alignments"], origin.take(owner))
-    return _lists(counts, _struct(fields) or pa.array([], pa.int8()))
+    return lists_of(counts, _struct(fields) or pa.array([], pa.int8()))
 
 
 def _alignments(lists: pa.Array, origin: pa.Array) -> pa.Array | None:
     """Lhotse has a list for each kind, timed from the recording."""
-    item, owner = fields_of(lists.flatten()), np.repeat(np.arange(len(lists)), _counts(lists))
+    item, owner = fields_of(lists.flatten()), owners(lists)
     values = [
         item["symbol"],
         pc.round(pc.add(item["start"], origin.take(owner)), 9),
@@ -153,8 +142,8 @@ def _alignments(lists: pa.Array, origin: pa.Array) -> pa.Array | None:
     for kind in item["kind"].drop_null().unique().to_pylist():
         chosen = np.asarray(pc.equal(item["kind"], kind).fill_null(False))
         counts = np.bincount(owner[chosen], minlength=len(lists))
-        kinds[kind] = _lists(counts, items.filter(chosen), pa.array(counts == 0))
-    return _struct(kinds, pa.array(_counts(lists) == 0))
+        kinds[kind] = lists_of(counts, items.filter(chosen), pa.array(counts == 0))
+    return _struct(kinds, pa.array(lengths(lists) == 0))
 
 
 def _labels(piece: Piece) -> Columns:

@@ -1,6 +1,5 @@
 """Running a function over decoded audio, with a receipt for each finished task."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -126,20 +125,17 @@ def _run(
     work: Work, root: str, folder: str, restart: bool, table: pa.Table
 ) -> tuple[str, pa.Schema, int, list[str], bool]:
     rows = table.to_pylist()
-    path = storage.join(folder, hashlib.sha256(ascii(rows).encode()).hexdigest()[:32])
+    path = storage.join(folder, digest(rows))
     if not restart and storage.stat(path) and len(earlier := _read(path)) == len(rows):
         return path, earlier.schema, len(rows), [], True
     ids, results, failures = [], [], []
-    fixed = ["duration", *(name for c in audio_columns(table.schema) for name in (c, clips.rate_key(c)))]
+    audio = audio_columns(table.schema)
+    fixed = ["duration", *(name for c in audio for name in (c, clips.rate_key(c)))]
     for start in range(0, len(rows), work.batch_size or 1):
         examples = []
         for row in rows[start : start + (work.batch_size or 1)]:
             try:
-                examples.append(
-                    clips.decode_row(
-                        root, dict(row), audio_columns(table.schema), work.sample_rate, work.channels
-                    )
-                )
+                examples.append(clips.decode_row(root, dict(row), audio, work.sample_rate, work.channels))
             except DataError as error:
                 if not work.skips:
                     raise

@@ -26,6 +26,7 @@ from audiolake.store.schema import (
     struct_of,
 )
 from audiolake.store.units import END_TOLERANCE
+from audiolake.store.vectors import count_up, floats, frames_at, owners
 
 STEP_SECONDS = 100 * 3600  # of audio that is cut at a time
 EPSILON = 1e-6
@@ -97,29 +98,17 @@ def _ids_are_free(selection: Selection) -> bool:
     return not clashes
 
 
-def _floats(array: pa.Array) -> np.ndarray:
-    return np.array(array.to_numpy(zero_copy_only=False), np.float64)
-
-
-def _counts(lists: pa.Array) -> np.ndarray:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
-
-
 def _spans(turns: pa.Array | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each supervision's row, start and end."""
     if turns is None:
         return np.empty(0, np.int64), np.empty(0), np.empty(0)
     fields = fields_of(turns.flatten())
-    start = np.nan_to_num(_floats(fields["start"]))
+    start = np.nan_to_num(floats(fields["start"]))
     return (
-        np.repeat(np.arange(len(turns)), _counts(turns)),
+        owners(turns),
         start,
-        start + np.nan_to_num(_floats(fields["duration"])),
+        start + np.nan_to_num(floats(fields["duration"])),
     )
-
-
-def _count_up(counts: np.ndarray) -> np.ndarray:
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def _at_supervisions(seconds: np.ndarray, row: np.ndarray, start: np.ndarray, end: np.ndarray) -> Pieces:
@@ -140,10 +129,10 @@ def _at_windows(
     counts = np.ceil((seconds - window - EPSILON) / hop).astype(np.int64) + 1
     counts -= seconds - (counts - 1) * hop < max(least, SHORTEST)
     counts[seconds <= window + EPSILON] = 0
-    parent, begins = np.repeat(np.arange(len(counts)), counts), _count_up(counts) * float(hop)
+    parent, begins = np.repeat(np.arange(len(counts)), counts), count_up(counts) * float(hop)
     first = (np.floor((start - window + EPSILON) / hop) + 1).clip(0).astype(np.int64)
     spread = (np.minimum(np.ceil((end - EPSILON) / hop), counts[row]) - first).clip(0).astype(np.int64)
-    owner = np.repeat((np.cumsum(counts) - counts)[row] + first, spread) + _count_up(spread)
+    owner = np.repeat((np.cumsum(counts) - counts)[row] + first, spread) + count_up(spread)
     order = np.argsort(owner, kind="stable")
     turn = np.repeat(np.arange(len(row)), spread)[order]
     return Pieces(parent, begins, np.minimum(begins + window, seconds[parent]), turn, owner[order])
@@ -156,19 +145,19 @@ def _rows(table: pa.Table, turns: pa.Array | None, pieces: Pieces, at_turns: boo
         for name in table.column_names
         if name != "supervisions" or turns is None
     }
-    seconds = _floats(columns["duration"])
+    seconds = floats(columns["duration"])
     for name in audio_columns(table.schema):
         columns[name], lasts = _narrowed(columns[name], pieces, seconds)
         if name == "audio":
             columns["duration"] = pa.array(lasts)
-    numbers = pa.array(_count_up(np.bincount(pieces.row))).cast(pa.string())
+    numbers = pa.array(count_up(np.bincount(pieces.row))).cast(pa.string())
     columns["id"] = pc.binary_join_element_wise(columns["id"], pc.utf8_lpad(numbers, 4, "0"), "-")
     for name in ("text", *MEASURES):  # these described the whole
         columns.pop(name, None)
     if turns is not None:
         moved = _moved(
             turns.flatten().take(pieces.turn),
-            (pieces.start)[pieces.owner],
+            pieces.start[pieces.owner],
             pieces.end[pieces.owner],
             trim=not at_turns,
         )
@@ -180,8 +169,8 @@ def _rows(table: pa.Table, turns: pa.Array | None, pieces: Pieces, at_turns: boo
             columns |= {"text": fields["text"], "audio": _on_channels(columns["audio"], fields["channel"])}
             columns["id"] = fields["id"] if own_ids else columns["id"]
         else:  # a window that cuts through a supervision has no transcript that is true
-            start = _floats(fields["start"])
-            over = start + _floats(fields["duration"]) - (pieces.end - pieces.start)[pieces.owner]
+            start = floats(fields["start"])
+            over = start + floats(fields["duration"]) - (pieces.end - pieces.start)[pieces.owner]
             inside = pa.array((start > -EPSILON) & (over < EPSILON))
             text = pc.binary_join(
                 pa.ListArray.from_arrays(offsets, pc.if_else(inside, fields["text"], None)), " "
@@ -193,13 +182,13 @@ def _rows(table: pa.Table, turns: pa.Array | None, pieces: Pieces, at_turns: boo
 def _narrowed(audio: pa.Array, pieces: Pieces, seconds: np.ndarray) -> tuple[pa.Array, np.ndarray]:
     """Cut the audio that is as long as its row; leave other audio, such as a prompt, whole."""
     fields = fields_of(audio)
-    rate, frames = _floats(fields["sample_rate"]), _floats(fields["frames"])
-    origin = _floats(fields["start_seconds"])
-    length = np.where(np.isnan(frames), _floats(fields["end_seconds"]) - origin, frames / rate)
+    rate, frames = floats(fields["sample_rate"]), floats(fields["frames"])
+    origin = floats(fields["start_seconds"])
+    length = np.where(np.isnan(frames), floats(fields["end_seconds"]) - origin, frames / rate)
     in_step = abs(length - seconds) <= END_TOLERANCE
-    first = np.minimum(np.floor(pieces.start * rate + 0.500001), frames - 1)
-    count = (np.minimum(np.floor(pieces.end * rate + 0.500001), frames) - first).clip(1)
-    new = {"start": _floats(fields["start"]) + first, "frames": count}
+    first = np.minimum(frames_at(pieces.start, rate), frames - 1)
+    count = (np.minimum(frames_at(pieces.end, rate), frames) - first).clip(1)
+    new = {"start": floats(fields["start"]) + first, "frames": count}
     new |= {"start_seconds": origin + pieces.start, "end_seconds": origin + pieces.end}
     for name, values in new.items():
         fields[name] = pc.if_else(
@@ -213,9 +202,9 @@ def _on_channels(audio: pa.Array, channel: pa.Array) -> pa.Array:
     """Take a supervision's own channels, where the file has them."""
     fields = fields_of(audio)
     highest = np.full(len(channel), -1)
-    np.maximum.at(highest, np.repeat(np.arange(len(channel)), _counts(channel)), channel.flatten().to_numpy())
+    np.maximum.at(highest, owners(channel), channel.flatten().to_numpy())
     has_choice = pc.list_value_length(fields["channel"]).fill_null(2).to_numpy() > 1
-    usable = has_choice & (highest >= 0) & (highest < _floats(fields["channels"]))
+    usable = has_choice & (highest >= 0) & (highest < floats(fields["channels"]))
     fields["channel"] = pc.if_else(usable, channel, fields["channel"])
     return struct_of(AUDIO, len(audio), **fields)
 
@@ -225,14 +214,14 @@ def _moved(turns: pa.Array, start: np.ndarray, end: np.ndarray, *, trim: bool) -
     fields = fields_of(turns)
     fields["start"] = pc.round(pc.subtract(fields["start"], start), 9)
     lists = fields["alignments"]
-    items, owner = lists.flatten(), np.repeat(np.arange(len(lists)), _counts(lists))
+    items, owner = lists.flatten(), owners(lists)
     inner = fields_of(items)
     inner["start"] = pc.round(pc.subtract(inner["start"], start[owner]), 9)
     items = struct_of(items.type, len(items), **inner)
     fields["alignments"] = relist(lists, items)
     if trim:
-        begins = _floats(inner["start"])
-        kept = ((begins >= 0) | (begins + _floats(inner["duration"]) > EPSILON)) & (
+        begins = floats(inner["start"])
+        kept = ((begins >= 0) | (begins + floats(inner["duration"]) > EPSILON)) & (
             begins < (end - start)[owner]
         )
         offsets = pa.array(owner[kept].searchsorted(np.arange(len(lists) + 1)), pa.int32())

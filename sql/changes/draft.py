@@ -1,7 +1,5 @@
 """A new version in the making, and committing it among other writers."""
 
-import random
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +13,6 @@ from audiolake.store.errors import ConflictError, DataError, UsageError
 from audiolake.store.schema import conform
 from audiolake.store.snapshot import Part, Snapshot
 
-ATTEMPTS = 100
 FILE_BYTES = 128 << 20  # in memory
 Facts = dict[str, Any]  # what a change did. It goes into the log, except for keys that start with "_"
 
@@ -100,7 +97,7 @@ def transact(
     root = selection.snapshot.root
     selection = latest(selection)
     with leases.writing(root, selection.snapshot.version if needs is None else needs):
-        for attempt in range(ATTEMPTS):
+        for attempt in range(log.ATTEMPTS):
             selection = latest(selection)
             base, draft = selection.snapshot, Draft(selection.snapshot)
             try:
@@ -120,5 +117,5 @@ def transact(
                 return log.commit(base, operation, list(add), list(remove), draft.schema, logged), facts
             except ConflictError:
                 draft.discard()
-                time.sleep(random.uniform(0, 0.02 * min(attempt + 1, 25)))
-    raise ConflictError(f"{root}: other writers committed first {ATTEMPTS} times. Run this again.")
+                log.make_way(attempt)
+    raise log.gave_up(root)

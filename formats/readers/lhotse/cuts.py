@@ -10,6 +10,7 @@ from audiolake.formats.parsing.values import to_channels, to_floats, to_integers
 from audiolake.formats.readers.lhotse import plain, supervisions
 from audiolake.formats.source import Embed, ReadOptions, Reject, Rows, references
 from audiolake.store.schema import fields_of, is_list, relist
+from audiolake.store.vectors import owners
 
 _OWN_FIELDS = ("type", "start", "duration", "channel", "recording", "features", "custom", "tracks")
 _RECORDING_FIELDS = {"id", "sources", "sampling_rate", "num_samples", "duration", "channel_ids", "transforms"}
@@ -118,7 +119,7 @@ def _indices(wanted: pa.Array, held: pa.Array) -> pa.Array:
         return wanted
 
     def keys(lists: pa.Array) -> np.ndarray:
-        rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+        rows = owners(lists)
         return rows << 32 | lists.flatten().fill_null(0).to_numpy()
 
     asked, known = keys(wanted), keys(held)

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from audiolake.formats.parsing.values import to_channels, to_floats, to_text
 from audiolake.formats.source import Rows
 from audiolake.store.schema import ALIGNMENT, SUPERVISION, cast, fields_of, is_list, relist, struct_of, unify
+from audiolake.store.vectors import lengths, owners
 
 _ITEM_FIELDS = ("symbol", "start", "duration", "score")
 
@@ -17,8 +18,8 @@ def convert(rows: Rows, cut_start: pa.Array) -> dict[str, pa.Array]:
     if not is_list(lists.type) or not pa.types.is_struct(lists.type.value_type):
         rows.put("supervisions", pa.array([[]], pa.list_(SUPERVISION)).take(np.zeros(len(lists), np.int32)))
         return {}
-    counts = pc.list_value_length(lists).fill_null(0).to_numpy()
-    owner = np.repeat(np.arange(len(lists)), counts)
+    counts = lengths(lists)
+    owner = owners(lists)
     source = fields_of(lists.flatten())
     source.pop("recording_id", None)  # the row's
     readers = {"start": to_floats, "duration": to_floats, "channel": to_channels}
@@ -80,16 +81,16 @@ def _agreed(values: pa.Array, owner: np.ndarray, counts: np.ndarray) -> pa.Array
 
 def _alignments(kinds: dict[str, pa.Array], shift: np.ndarray) -> pa.Array:
     """Flatten {kind: items}. Lhotse counts their times from the recording; ours count from the row."""
-    owners, pieces = [], []
+    holders, pieces = [], []
     for kind, lists in kinds.items():
         if not is_list(lists.type) or not len(items := lists.flatten()):
             continue
-        owner = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+        owner = owners(lists)
         found = fields_of(items)
         if is_list(items.type):
-            lengths = pc.list_value_length(items)
+            widths = pc.list_value_length(items)
             for index, name in enumerate(_ITEM_FIELDS):
-                at = pc.if_else(pc.greater(lengths, index), pc.add(items.offsets[:-1], index), None)
+                at = pc.if_else(pc.greater(widths, index), pc.add(items.offsets[:-1], index), None)
                 found[name] = items.values.take(at)
         symbol, start, duration, score = (found.get(name, pa.nulls(len(items))) for name in _ITEM_FIELDS)
         start = pc.round(pc.subtract(to_floats(start), shift[owner]), 9)
@@ -100,9 +101,9 @@ def _alignments(kinds: dict[str, pa.Array], shift: np.ndarray) -> pa.Array:
             "score": to_floats(score),
         }
         pieces.append(struct_of(ALIGNMENT, len(items), kind=pa.repeat(kind, len(items)), **fields))
-        owners.append(owner)
+        holders.append(owner)
     if not pieces:
         return pa.nulls(len(shift), pa.list_(ALIGNMENT))
-    owner = np.concatenate(owners)
+    owner = np.concatenate(holders)
     order = np.argsort(owner, kind="stable")
     return _lists(owner[order], len(shift), pa.concat_arrays(pieces).take(order))
