@@ -82,7 +82,7 @@ class Decoder:
         self._is_short = blob.size <= LARGE and not isinstance(blob, FileBlob)
         self._plain_mp3 = None
         if format == "mp3" and total_frames and self._is_short:
-            self._plain_mp3 = plain_mp3.prepare(blob, offset, total_frames, self.xing_frames)
+            self._plain_mp3 = plain_mp3.prepare(blob, offset, total_frames)
         self._plain_opus = None
         if format == "opus" and total_frames and self._is_short:
             self._plain_opus = plain_opus.prepare(blob, total_frames)

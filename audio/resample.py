@@ -1,6 +1,6 @@
 """Changing the sample rate."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -32,6 +32,27 @@ def resample(samples: np.ndarray, rate: int, target: int) -> np.ndarray:
         silence = np.zeros((length - len(resampled), *resampled.shape[1:]), resampled.dtype)
         resampled = np.concatenate([resampled, silence])
     return resampled[:length]
+
+
+def resample_padded(padded: np.ndarray, counts: Sequence[int], rate: int, target: int) -> list[np.ndarray]:
+    """Resample several clips in one call, as if they were channels. Each gets the bits that `resample` gives.
+
+    Args:
+        padded: Contiguous (clips, channels, frames), with zeros after each clip.
+        counts: Each clip's frames.
+        rate: Their rate.
+        target: The rate of the clips that are returned, each as (channels, frames).
+    """
+    if not counts:
+        return []
+    clips, channels, width = padded.shape
+    tracks = resample(padded.reshape(clips * channels, width).T, rate, target).T
+    resampled = []
+    for number, count in enumerate(counts):
+        clip = tracks[number * channels : (number + 1) * channels, : resampled_length(count, rate, target)]
+        clip[:, int(count / (rate / target) + 0.5) :] = 0  # soxr rounds so, and alone it would end there
+        resampled.append(clip)
+    return resampled
 
 
 def resample_blocks(

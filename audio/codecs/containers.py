@@ -22,6 +22,7 @@ BLOCK_SAMPLES = 1 << 15  # over all channels: what is gathered before it is conv
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "flt": "f4", "dbl": "f8"}  # by FFmpeg's sample format
 _UNSIGNED_SILENCE = 128
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
+_NO_TRIAL_DECODER = {"codec_whitelist": "none"}  # which binds only FFmpeg's look at the streams
 _MICROSECONDS = 1e6  # in a second; the unit of a container's duration
 
 Sound = Any  # one of PyAV's AudioFrames: the samples of a packet
@@ -42,13 +43,21 @@ class Track:
     """
 
     def __init__(self, blob: Blob, format: str) -> None:
-        import av
-
         self.blob = blob
         self.format = format
-        self._file = BlobFile(blob)
+        self._first_sounds: list[Sound] = []  # that were decoded to open it, and are still to be yielded
+        if not (format == "m4a" and self._opens_as_plain_aac()):
+            self._open({})
+
+    def _open(self, options: dict[str, str]) -> None:
+        import av
+
+        self._file = BlobFile(self.blob)
+        demuxer = DEMUXERS.get(self.format, self.format)
         with self._our_errors():
-            self._container = av.open(self._file, "r", DEMUXERS.get(format, format), metadata_errors="ignore")
+            self._container = av.open(
+                self._file, "r", demuxer, container_options=options, metadata_errors="ignore"
+            )
             # Not at exit, when a daemon thread may still be decoding from it.
             weakref.finalize(self, self._container.close).atexit = False
             streams = self._container.streams.audio
@@ -59,6 +68,21 @@ class Track:
         self.rate: int = self._stream.rate
         self.channels: int = self._stream.channels
         self.codec: str = self._stream.codec_context.name
+
+    def _opens_as_plain_aac(self) -> bool:
+        """Open an MP4 by its header alone, and tell whether it is AAC whose first sound agrees with that.
+
+        FFmpeg would otherwise set up a second decoder just to ask that, a tenth of a short clip's time.
+        HE-AAC may have twice the header's rate or channels.
+        """
+        self._open(_NO_TRIAL_DECODER)
+        if self.codec != "aac":
+            return False
+        first = next((sounds for _, sounds in self.packets() if sounds), [])
+        if not first or (first[0].sample_rate, first[0].layout.nb_channels) != (self.rate, self.channels):
+            return False
+        self._first_sounds = first
+        return True
 
     @contextmanager
     def _our_errors(self) -> Iterator[None]:
@@ -94,8 +118,14 @@ class Track:
 
     def sounds(self) -> Iterator[Sound]:
         """Yield the samples of each packet."""
-        for _, sounds in self.packets():
-            yield from sounds
+        first, self._first_sounds = self._first_sounds, []
+        yield from first
+        if self.format == "mp3":  # whose packets must be looked at
+            for _, sounds in self.packets():
+                yield from sounds
+        else:
+            with self._our_errors():
+                yield from self._container.decode(self._stream)
 
     def blocks(self, start: int = 0, frames: int = 0) -> Iterator[np.ndarray]:
         """Yield samples as float32 (frames, channels), a bounded piece at a time.
@@ -149,7 +179,8 @@ class Track:
 
         for sound in sounds:
             self.check(sound)
-            if position + sound.samples > 0:
+            length = sound.samples
+            if position + length > 0:
                 sound.pts = None  # or the queue refuses gaps
                 try:
                     queue.write(sound)
@@ -157,7 +188,7 @@ class Track:
                     yield from take()
                     queue = av.AudioFifo()
                     queue.write(sound)
-            position += sound.samples
+            position += length
             if 0 < frames <= position:
                 break
             if queue.samples * self.channels >= BLOCK_SAMPLES:

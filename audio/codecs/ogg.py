@@ -12,7 +12,7 @@ recorded from a radio stream, are a chain: each link is a whole Ogg file.
 import os
 import struct
 import zlib
-from typing import IO, NamedTuple
+from typing import IO
 
 from audiolake.audio.codecs import joins
 from audiolake.base.errors import AudioError
@@ -28,48 +28,9 @@ _MAX_SEGMENTS = 255
 _FLAGS_AT = 5
 _SERIAL_NUMBER_AT = 14
 _CHECKSUM_AT = 22
-FULL_SEGMENT = b"\xff"  # the size of a segment whose packet goes on in the next
-_CONTINUES = 0b001  # a flag: the page starts inside a packet
 _ENDS_THE_STREAM = 0b100  # a flag
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _ALL_ONES = 0xFFFFFFFF
-_HEADER = struct.Struct("<5sBqII4sB")
-
-
-class Page(NamedTuple):
-    position: int  # how many samples the stream has had at the end of the page's last whole packet
-    segments: bytes  # the size of each
-    body: bytes
-
-
-def intact_pages(blob: Blob) -> list[Page]:
-    """Return the pages of a file that is one stream from end to end, with right CRCs. Otherwise nothing."""
-    data = blob.peek(0, blob.size)
-    serial_number = int.from_bytes(data[_SERIAL_NUMBER_AT : _SERIAL_NUMBER_AT + 4], "little")
-    pages: list[Page] = []
-    start = 0
-    is_continued = False
-    while start + _HEADER_BYTES <= len(data):
-        magic, flags, position, serial, number, checksum, count = _HEADER.unpack_from(data, start)
-        if (magic, serial, number, bool(flags & _CONTINUES)) != (
-            _PAGE_START,
-            serial_number,
-            len(pages),
-            is_continued,
-        ):
-            return []
-        body = start + _HEADER_BYTES + count
-        segments = data[body - count : body]
-        end = body + sum(segments)
-        page = bytearray(data[start:end])
-        page[_CHECKSUM_AT : _CHECKSUM_AT + 4] = bytes(4)
-        if not count or end > len(data) or _checksum(page) != checksum:
-            return []
-        pages.append(Page(position, segments, data[body:end]))
-        if flags & _ENDS_THE_STREAM:
-            return pages if end == len(data) else []
-        start, is_continued = end, segments.endswith(FULL_SEGMENT)
-    return []
 
 
 def links(blob: Blob) -> list[Blob]:

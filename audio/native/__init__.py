@@ -1,4 +1,4 @@
-"""The native core: a C extension that reads, checks and decodes WAV, FLAC and arrays without the GIL.
+"""The native core: a C extension that reads, checks and decodes audio and arrays without the GIL.
 
 `core` is that extension, or None where it could not be built. `_core.pyi` describes its functions. Its files,
 from the top down:
@@ -8,7 +8,7 @@ from the top down:
     files.c, checksum.c      read one encoded file, and check it.
     wav.c                    decodes plain PCM. `target.h` says where both decoders write.
     flac.c, flac_frame.c     decode FLAC, with `flac_crc.c` and `bits.h`. `flac_frame.h` explains the format.
-    mp3.c, opus.c            call the system's decoders, which `libraries.h` finds, for a whole clip.
+    mp3.c, opus.c, ogg.c     check a short lossy file, for the system's decoders that `libraries.h` finds.
     portable.c, avx2.c       are the inner loops of the two paths, as `kernels.h` lists them.
 """
 

@@ -10,6 +10,10 @@ CUT_SHORT: int
 MAX_CHANNELS: int
 MAX_AXES: int  # of an array
 
+# Whether the system has these libraries, without which no mp3 is decoded, and no Opus file is opened.
+HAS_LIBMPG123: int
+HAS_LIBOPUS: int
+
 _Bytes = bytes | memoryview
 # Channels, bits in a sample, and the block size, which is 0 if it varies.
 _Stream = tuple[int, int, int]
@@ -22,6 +26,7 @@ _ArrayWish = tuple[str, int, float]
 _Column = tuple[
     bool,  # whether it is audio
     dict[str, _Field],
+    _Bytes,  # each row's number in the fields, as an int32; or nothing if they are 0, 1, 2, ...
     tuple[_Bytes | None, ...],  # each row's file if it was read ahead and checked; or nothing
     _AudioWish | _ArrayWish,
     np.ndarray,  # to be filled: float32 (rows, channels, frames), or rows of arrays
@@ -49,28 +54,23 @@ def flac_crc(data: _Bytes, before: int, /) -> int:
 def decode_pcm(data: _Bytes, encoding: int, bits: int, out: np.ndarray, /) -> None:
     """Fill a float32 array with a WAV file's samples."""
 
-def plain_mp3_run(data: _Bytes, /) -> tuple[int, int, int, int, int]:
-    """Describe the plain MPEG frames that `data` starts with.
+def open_mp3(data: _Bytes, frames: int, /) -> tuple[int, int, bool, int, int] | None:
+    """Describe an mp3, if it is plain and has so many frames.
 
-    Return the rate, the channels, the samples in each, the bytes of the first frame, and the bytes of all.
+    Return its rate and channels, whether it has a Xing header, and the bytes of its first frame and of all.
     """
 
-def greatest_power(samples: np.ndarray, channels: int, /) -> float:
-    """Return the mean square of the loudest granule of the loudest channel."""
+def decode_mp3(data: _Bytes, frames: int, out: np.ndarray, /) -> bool:
+    """Fill float32 (frames, channels) from the start of such a file. False leaves it to the usual decoder."""
 
-def find_libmpg123() -> bool:
-    """Look for the system's libmpg123, without which `decode_mp3` returns NOT_TAKEN."""
+def is_quiet_enough(samples: np.ndarray, channels: int, /) -> bool:
+    """Tell whether mpg123's samples are quiet enough to lie within 1e-5 of FFmpeg's."""
 
-def decode_mp3(data: _Bytes, rate: int, channels: int, out: np.ndarray, /) -> int:
-    """Fill float32 (frames, channels) from the start of some MPEG frames, and return a status."""
+def open_opus(data: _Bytes, frames: int, /) -> tuple[int, int] | None:
+    """Return the rate and the channels of an Ogg Opus file, if it is plain and has so many frames."""
 
-def find_libopus() -> bool:
-    """Look for the system's libopus, without which `decode_opus` returns NOT_TAKEN."""
-
-def decode_opus(
-    packets: _Bytes, segments: _Bytes, rate: int, channels: int, out: np.ndarray, /
-) -> tuple[int, int]:
-    """Decode packets, given Ogg's sizes of their segments. Return a status and the frames written."""
+def decode_opus(data: _Bytes, frames: int, out: np.ndarray, /) -> bool:
+    """Fill float32 (frames, channels) with all of such a file. False leaves it to the usual decoder."""
 
 def path() -> str:
     """Return "avx2" or "portable"."""

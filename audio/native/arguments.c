@@ -141,16 +141,19 @@ static bool parse_array_layout(PyObject *wish, const Py_buffer *padded, ArrayLay
 }
 
 static bool parse_column(Loan **loans, PyObject *parts, size_t rows, Column *column) {
-    PyObject *fields, *held, *wish, *padded_object, *flags_object;
+    PyObject *fields, *numbers, *held, *wish, *padded_object, *flags_object;
     int is_audio;
     if (!require(PyTuple_Check(parts), "a column must be a tuple") ||
-        !PyArg_ParseTuple(parts, "pO!O!O!OO", &is_audio, &PyDict_Type, &fields, &PyTuple_Type, &held,
-                          &PyTuple_Type, &wish, &padded_object, &flags_object))
+        !PyArg_ParseTuple(parts, "pO!OO!O!OO", &is_audio, &PyDict_Type, &fields, &numbers, &PyTuple_Type,
+                          &held, &PyTuple_Type, &wish, &padded_object, &flags_object))
         return false;
     Py_buffer *padded = borrow_array(loans, padded_object, is_audio);
     Py_buffer *flags = padded ? borrow_array(loans, flags_object, false) : NULL;
     if (!flags || !require(padded->ndim && (size_t)padded->shape[0] == rows && (size_t)flags->len == rows,
                            "a column must have the batch's rows"))
+        return false;
+    if (!borrow(loans, numbers, &column->numbers) ||
+        !require(!column->numbers.size || column->numbers.size == 4 * rows, "each row must have a number"))
         return false;
     column->is_audio = is_audio;
     column->padded = padded->buf;

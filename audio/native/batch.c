@@ -1,6 +1,8 @@
 #include "batch.h"
 
 #include "flac.h"
+#include "mp3.h"
+#include "opus.h"
 #include "wav.h"
 
 #define CACHE_BYTES                                                                                          \
@@ -9,11 +11,14 @@
 typedef struct {
     FileReader files;
     FlacDecoder flac;
+    float *woven; /* a lossy clip as its library gives it, with the channels taking turns */
+    size_t woven_capacity;
     bool skips_cache;
 } Tools;
 
 typedef struct {
-    size_t number;
+    size_t number; /* in the fields */
+    size_t place;  /* in the batch */
     Pointer pointer;
 } Row;
 
@@ -72,8 +77,8 @@ static Status aim(const AudioLayout *layout, const Part *part, uint32_t rate, in
     return choose_channels(layout, part->picked, channels, target);
 }
 
-static Status decode_file(Tools *tools, const AudioLayout *layout, const Part *part, Bytes file,
-                          Target *target) {
+static Status decode_lossless(Tools *tools, const AudioLayout *layout, const Part *part, Bytes file,
+                              Target *target) {
     WavInfo wav;
     if (wav_open(file, &wav) == OK) {
         TRY(aim(layout, part, wav.rate, wav.channels, wav.samples.size / wav.frame_bytes, target));
@@ -92,13 +97,38 @@ static Status decode_file(Tools *tools, const AudioLayout *layout, const Part *p
     return flac_decode(&tools->flac, &flac.stream, frames, part->start, part->count, *target, &reached);
 }
 
+static Status make_room(Tools *tools, size_t floats) {
+    if (floats > tools->woven_capacity) {
+        free(tools->woven);
+        tools->woven_capacity = floats + floats / 4; /* A batch's clips are of much the same length. */
+        tools->woven = malloc(tools->woven_capacity * sizeof(float));
+    }
+    return tools->woven ? OK : NO_MEMORY;
+}
+
+/* The part must be all of the file. */
+static Status decode_lossy(Tools *tools, const AudioLayout *layout, const Part *part, Bytes file,
+                           Target *target) {
+    Mp3Info mp3;
+    OpusInfo opus;
+    bool is_opus = starts_with(file, "OggS");
+    TRY(is_opus ? opus_open(file, part->count, &opus) : mp3_open(file, part->count, &mp3));
+    int channels = is_opus ? opus.channels : mp3.channels;
+    TRY(aim(layout, part, is_opus ? opus.rate : mp3.rate, channels, part->count, target));
+    TRY(make_room(tools, part->count * channels));
+    TRY(is_opus ? opus_decode_file(&opus, tools->woven) : mp3_decode(&mp3, tools->woven, part->count));
+
+    WavInfo pcm = {.kind = PCM_FLOAT, .channels = channels, .frame_bytes = channels * sizeof(float)};
+    pcm.samples = (Bytes){(const uint8_t *)tools->woven, part->count * pcm.frame_bytes};
+    wav_decode(tools->files.kernels, &pcm, 0, part->count, target);
+    return OK;
+}
+
 static Status fill_audio(Tools *tools, const Column *column, Row *row, float *out) {
     const Fields *fields = &column->fields;
     const AudioLayout *layout = &column->audio;
     size_t number = row->number;
     int64_t start = number_or(&fields->start, number, 0), count = number_or(&fields->frames, number, 0);
-    if (!has_text(&fields->format, number, "flac") && !has_text(&fields->format, number, "wav"))
-        return NOT_TAKEN;
     if (number_or(&fields->sample_rate, number, 0) != layout->rate)
         return NOT_TAKEN;
     if (start < 0 || count <= 0 || (size_t)count > layout->width)
@@ -107,11 +137,17 @@ static Status fill_audio(Tools *tools, const Column *column, Row *row, float *ou
     Bytes file, picked = items_of(&fields->channel, number, 4);
     Part part = {start, count, picked, number_or(&fields->total_frames, number, 0)};
     row->pointer.is_whole = part.count == part.total_frames && !float_or_zero(&fields->start_seconds, number);
+    const Field *format = &fields->format;
+    bool is_lossless = has_text(format, number, "flac") || has_text(format, number, "wav");
+    bool is_lossy = has_text(format, number, "mp3") || has_text(format, number, "opus");
+    bool is_short_and_whole = row->pointer.is_whole && !start && row->pointer.size <= LARGE;
+    if (!is_lossless && !(is_lossy && is_short_and_whole))
+        return NOT_TAKEN;
     TRY(read_file(&tools->files, &row->pointer, &file));
 
     Target target = {.samples = out, .channel_step = layout->width, .frame_step = 1};
     target.skips_cache = tools->skips_cache;
-    TRY(decode_file(tools, layout, &part, file, &target));
+    TRY((is_lossless ? decode_lossless : decode_lossy)(tools, layout, &part, file, &target));
     for (size_t channel = 0; channel < layout->channels; channel++) {
         size_t filled = channel < (size_t)target.channels ? count : 0;
         memset(out + channel * layout->width + filled, 0, (layout->width - filled) * sizeof(float));
@@ -177,7 +213,7 @@ static Status fill_array(Tools *tools, const Column *column, Row *row, uint8_t *
 
 /* Both. */
 
-static Pointer pointer_of(const Column *column, size_t row, const char *root) {
+static Pointer pointer_of(const Column *column, size_t row, const char *root, Bytes held) {
     const Fields *fields = &column->fields;
     return (Pointer){
         .root = root,
@@ -187,7 +223,7 @@ static Pointer pointer_of(const Column *column, size_t row, const char *root) {
         .mtime = column->is_audio ? number_or(&fields->mtime, row, UNKNOWN) : UNKNOWN,
         .has_checksum = has_value(&fields->checksum, row),
         .checksum = number_or(&fields->checksum, row, 0),
-        .held = column->held ? column->held[row] : (Bytes){NULL, 0},
+        .held = held,
     };
 }
 
@@ -200,13 +236,16 @@ static int by_place(const void *first, const void *second) {
 }
 
 static Status fill_column(Tools *tools, const Batch *batch, const Column *column, Row *rows) {
-    for (size_t i = 0; i < batch->rows; i++)
-        rows[i] = (Row){i, pointer_of(column, i, batch->roots[i])};
+    for (size_t i = 0; i < batch->rows; i++) {
+        size_t number = column->numbers.size ? load_little(column->numbers.data + 4 * i, 4) : i;
+        Bytes held = column->held ? column->held[i] : (Bytes){NULL, 0};
+        rows[i] = (Row){number, i, pointer_of(column, number, batch->roots[i], held)};
+    }
     qsort(rows, batch->rows, sizeof(Row), by_place); /* so that a shard is opened once, and read forwards */
     tools->skips_cache = batch->rows * column->row_size > CACHE_BYTES;
 
     for (Row *row = rows; row < rows + batch->rows; row++) {
-        void *out = column->padded + row->number * column->row_size;
+        void *out = column->padded + row->place * column->row_size;
         Status status = OK;
         if (!has_value(&column->fields.path, row->number))
             memset(out, 0, column->row_size);
@@ -215,7 +254,7 @@ static Status fill_column(Tools *tools, const Batch *batch, const Column *column
                 column->is_audio ? fill_audio(tools, column, row, out) : fill_array(tools, column, row, out);
         if (status != OK && status != NOT_TAKEN)
             return status;
-        column->is_filled[row->number] = status == OK;
+        column->is_filled[row->place] = status == OK;
     }
     return flac_flush(&tools->flac);
 }
@@ -228,6 +267,7 @@ Status fill_batch(const Kernels *kernels, const Batch *batch) {
         status = fill_column(&tools, batch, &batch->columns[i], rows);
     __atomic_thread_fence(__ATOMIC_SEQ_CST); /* for what skipped the cache */
     free(rows);
+    free(tools.woven);
     close_reader(&tools.files);
     flac_free(&tools.flac);
     return status;

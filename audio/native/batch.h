@@ -33,6 +33,7 @@ typedef struct {
 
 typedef struct {
     Fields fields;
+    Bytes numbers;     /* each row's number in the fields, as an int32; or none if they are 0, 1, 2, ... */
     const Bytes *held; /* for each row, as in `Pointer`; or NULL if no row was read ahead */
     bool is_audio;
     AudioLayout audio;

@@ -129,65 +129,76 @@ static PyObject *py_decode_pcm(Loan **loans, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyObject *py_plain_mp3_run(Loan **loans, PyObject *arguments) {
+static PyObject *py_open_mp3(Loan **loans, PyObject *arguments) {
     PyObject *data;
-    Bytes bytes;
-    if (!PyArg_ParseTuple(arguments, "O", &data) || !borrow(loans, data, &bytes))
+    Py_ssize_t frames;
+    Bytes file;
+    if (!PyArg_ParseTuple(arguments, "On", &data, &frames) || !borrow(loans, data, &file))
         return NULL;
-    Mp3Run run = plain_mp3_run(bytes);
-    return Py_BuildValue("iinnn", run.rate, run.channels, run.samples, run.first_size, run.size);
-}
-
-static PyObject *py_greatest_power(Loan **loans, PyObject *arguments) {
-    PyObject *array;
-    int channels;
-    float *samples;
-    size_t count;
-    if (!PyArg_ParseTuple(arguments, "Oi", &array, &channels) || !borrow_floats(loans, array, &samples, &count))
-        return NULL;
-    if (channels != 1 && channels != 2)
-        return PyErr_Format(PyExc_ValueError, "an mp3 has one or two channels");
-    return PyFloat_FromDouble(greatest_power(samples, count / channels, channels));
+    Mp3Info info;
+    if (mp3_open(file, frames, &info) != OK)
+        Py_RETURN_NONE;
+    return Py_BuildValue("iiNnn", info.rate, info.channels, PyBool_FromLong(info.has_xing), info.first_size,
+                         info.coded.size);
 }
 
 static PyObject *py_decode_mp3(Loan **loans, PyObject *arguments) {
     PyObject *data, *out;
-    int rate, channels;
-    Bytes bytes;
+    Py_ssize_t frames;
+    Bytes file;
     float *samples;
-    size_t count;
-    if (!PyArg_ParseTuple(arguments, "OiiO", &data, &rate, &channels, &out) || !borrow(loans, data, &bytes) ||
-        !borrow_floats(loans, out, &samples, &count))
+    size_t room;
+    if (!PyArg_ParseTuple(arguments, "OnO", &data, &frames, &out) || !borrow(loans, data, &file) ||
+        !borrow_floats(loans, out, &samples, &room))
         return NULL;
+    Mp3Info info;
     PyThreadState *thread = PyEval_SaveThread();
-    Status status = decode_mp3(bytes, rate, channels, samples, count);
+    bool is_done =
+        mp3_open(file, frames, &info) == OK && mp3_decode(&info, samples, room / info.channels) == OK;
     PyEval_RestoreThread(thread);
-    return PyLong_FromLong(status);
+    return PyBool_FromLong(is_done);
 }
 
-static PyObject *py_find_libmpg123(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
-    return PyBool_FromLong(find_libmpg123());
+static PyObject *py_is_quiet_enough(Loan **loans, PyObject *arguments) {
+    PyObject *array;
+    int channels;
+    float *samples;
+    size_t count;
+    if (!PyArg_ParseTuple(arguments, "Oi", &array, &channels) ||
+        !borrow_floats(loans, array, &samples, &count))
+        return NULL;
+    if (channels != 1 && channels != 2)
+        return PyErr_Format(PyExc_ValueError, "an mp3 has one or two channels");
+    return PyBool_FromLong(is_quiet_enough(samples, count / channels, channels));
+}
+
+static PyObject *py_open_opus(Loan **loans, PyObject *arguments) {
+    PyObject *data;
+    Py_ssize_t frames;
+    Bytes file;
+    if (!PyArg_ParseTuple(arguments, "On", &data, &frames) || !borrow(loans, data, &file))
+        return NULL;
+    OpusInfo info;
+    if (opus_open(file, frames, &info) != OK)
+        Py_RETURN_NONE;
+    return Py_BuildValue("ii", info.rate, info.channels);
 }
 
 static PyObject *py_decode_opus(Loan **loans, PyObject *arguments) {
-    PyObject *data, *segments, *out;
-    OpusPackets packets;
+    PyObject *data, *out;
+    Py_ssize_t frames;
+    Bytes file;
     float *samples;
-    size_t room, frames;
-    if (!PyArg_ParseTuple(arguments, "OOiiO", &data, &segments, &packets.rate, &packets.channels, &out) ||
-        !borrow(loans, data, &packets.data) || !borrow(loans, segments, &packets.segments) ||
+    size_t room;
+    if (!PyArg_ParseTuple(arguments, "OnO", &data, &frames, &out) || !borrow(loans, data, &file) ||
         !borrow_floats(loans, out, &samples, &room))
         return NULL;
-    if (packets.channels < 1)
-        return PyErr_Format(PyExc_ValueError, "there are no channels");
+    OpusInfo info;
     PyThreadState *thread = PyEval_SaveThread();
-    Status status = decode_packets(&packets, samples, room / packets.channels, &frames);
+    bool is_done = opus_open(file, frames, &info) == OK && info.frames == room / info.channels &&
+                   opus_decode_file(&info, samples) == OK;
     PyEval_RestoreThread(thread);
-    return Py_BuildValue("in", status, frames);
-}
-
-static PyObject *py_find_libopus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
-    return PyBool_FromLong(find_libopus());
+    return PyBool_FromLong(is_done);
 }
 
 static PyObject *path(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
@@ -218,9 +229,10 @@ WITH_LOANS(find_flac_frame)
 WITH_LOANS(decode_flac)
 WITH_LOANS(flac_crc)
 WITH_LOANS(decode_pcm)
-WITH_LOANS(plain_mp3_run)
-WITH_LOANS(greatest_power)
+WITH_LOANS(open_mp3)
 WITH_LOANS(decode_mp3)
+WITH_LOANS(is_quiet_enough)
+WITH_LOANS(open_opus)
 WITH_LOANS(decode_opus)
 
 static PyMethodDef functions[] = {
@@ -230,12 +242,11 @@ static PyMethodDef functions[] = {
     {"decode_flac", with_loans_decode_flac, METH_VARARGS, NULL},
     {"flac_crc", with_loans_flac_crc, METH_VARARGS, NULL},
     {"decode_pcm", with_loans_decode_pcm, METH_VARARGS, NULL},
-    {"plain_mp3_run", with_loans_plain_mp3_run, METH_VARARGS, NULL},
-    {"greatest_power", with_loans_greatest_power, METH_VARARGS, NULL},
+    {"open_mp3", with_loans_open_mp3, METH_VARARGS, NULL},
     {"decode_mp3", with_loans_decode_mp3, METH_VARARGS, NULL},
-    {"find_libmpg123", py_find_libmpg123, METH_NOARGS, NULL},
+    {"is_quiet_enough", with_loans_is_quiet_enough, METH_VARARGS, NULL},
+    {"open_opus", with_loans_open_opus, METH_VARARGS, NULL},
     {"decode_opus", with_loans_decode_opus, METH_VARARGS, NULL},
-    {"find_libopus", py_find_libopus, METH_NOARGS, NULL},
     {"path", path, METH_NOARGS, NULL},
     {"use_path", use_path, METH_O, NULL},
     {NULL, NULL, 0, NULL},
@@ -249,7 +260,9 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddIntMacro(module, OK) || PyModule_AddIntMacro(module, NOT_TAKEN) ||
                    PyModule_AddIntMacro(module, CUT_SHORT) || PyModule_AddIntMacro(module, MAX_CHANNELS) ||
-                   PyModule_AddIntMacro(module, MAX_AXES)))
+                   PyModule_AddIntMacro(module, MAX_AXES) ||
+                   PyModule_AddIntConstant(module, "HAS_LIBMPG123", find_libmpg123()) ||
+                   PyModule_AddIntConstant(module, "HAS_LIBOPUS", find_libopus())))
         Py_CLEAR(module);
     return module;
 }

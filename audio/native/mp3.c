@@ -7,8 +7,6 @@
 
 #include "mp3.h"
 
-#include <math.h>
-
 #include "libraries.h"
 
 #define HEADER_BYTES 4
@@ -17,6 +15,16 @@
 #define MONO 3
 #define PAIRS_AT 12 /* in a record */
 #define LANES 8     /* sums that are kept apart, so that compilers can vectorise them */
+
+/* FFmpeg and mpg123 differ by up to 2.4e-5 times a granule's root mean square. Louder clips stay with FFmpeg.
+ */
+#define MAX_LEVEL 0.4
+#define PIECE_GRANULES                                                                                       \
+    8 /* that are decoded before their level is judged, so that a loud clip is given up soon */
+
+enum { ID3_HEADER_BYTES = 10, ID3_HAS_FOOTER = 0x10, ID3V1_BYTES = 128, APE_HEADER_BYTES = 32 };
+enum { LAST_XING_AT = 40, VBRI_AT = 36 };                           /* in a file's first frame */
+enum { XING_FLAGS_AT = 7, HAS_FRAME_COUNT = 1, XING_COUNT_AT = 8 }; /* from the word "Xing" */
 
 typedef struct {
     int granules;
@@ -94,21 +102,70 @@ static bool read_plain_frame(Bytes data, Frame *frame) {
     return true;
 }
 
-Mp3Run plain_mp3_run(Bytes data) {
-    Frame frame;
-    if (!read_plain_frame(data, &frame) || frame.reach) /* A reach shows that its start was cut off. */
-        return (Mp3Run){0};
-    Mp3Run run = {.rate = frame.rate, .channels = frame.channels, .first_size = frame.size};
-    while (read_plain_frame(bytes_from(data, run.size), &frame) && frame.rate == run.rate &&
-           frame.channels == run.channels) {
-        run.samples += frame.samples;
-        run.size += frame.size;
+/* Pass over the tags that may come before the first frame, as audio/sniff.py does. */
+static Bytes after_id3_tags(Bytes data) {
+    while (starts_with(data, "ID3") && data.size >= ID3_HEADER_BYTES) {
+        size_t size = 0;
+        for (int i = 6; i < ID3_HEADER_BYTES; i++)
+            size = size << 7 | (data.data[i] & 0x7F);
+        size_t footer = data.data[5] & ID3_HAS_FOOTER ? ID3_HEADER_BYTES : 0;
+        data = bytes_from(data, ID3_HEADER_BYTES + size + footer);
     }
-    return run;
+    return data;
 }
 
-float greatest_power(const float *samples, size_t frames, int channels) {
-    float greatest = 0;
+/* Tell whether what follows the last frame is at most an APE tag, and then an ID3v1 tag. */
+static bool is_only_tags(Bytes data) {
+    if (starts_with(data, "APETAGEX") && data.size >= APE_HEADER_BYTES) {
+        size_t size = APE_HEADER_BYTES + load_little(data.data + 12, 4);
+        if (size > data.size)
+            return false;
+        data = bytes_from(data, size);
+    }
+    return data.size == 0 || (data.size == ID3V1_BYTES && starts_with(data, "TAG"));
+}
+
+/* Return an mp3 from the word "Xing" or "Info" of its first frame on, or nothing. */
+static Bytes find_xing(Bytes coded) {
+    for (size_t at = HEADER_BYTES; at <= LAST_XING_AT; at++) {
+        Bytes rest = bytes_from(coded, at);
+        if (starts_with(rest, "Xing") || starts_with(rest, "Info"))
+            return rest;
+    }
+    return (Bytes){coded.data, 0};
+}
+
+/* Tell whether a length of `frames` agrees with the MPEG frames that were counted, and with a Xing header. */
+static bool has_length(const Mp3Info *info, uint64_t frames, const Frame *first, uint64_t counted) {
+    if (!info->has_xing)
+        return frames == counted && !starts_with(bytes_from(info->coded, VBRI_AT), "VBRI");
+    Bytes xing = find_xing(info->coded);
+    if (xing.size < XING_COUNT_AT + 4 || !(xing.data[XING_FLAGS_AT] & HAS_FRAME_COUNT))
+        return false;
+    /* Writers disagree on whether the header's own frame counts, and gapless decoding trims both ends. */
+    uint64_t promised =
+        (uint64_t)__builtin_bswap32(load_little(xing.data + XING_COUNT_AT, 4)) * first->samples;
+    return frames <= promised && promised < counted && counted <= promised + 2 * GRANULE_SAMPLES;
+}
+
+Status mp3_open(Bytes file, uint64_t frames, Mp3Info *info) {
+    Bytes coded = after_id3_tags(file), rest = coded;
+    Frame first, frame;
+    if (!read_plain_frame(coded, &first) || first.reach) /* A reach shows that its start was cut off. */
+        return NOT_TAKEN;
+    uint64_t counted = 0;
+    while (read_plain_frame(rest, &frame) && frame.rate == first.rate && frame.channels == first.channels) {
+        counted += frame.samples;
+        rest = bytes_from(rest, frame.size);
+    }
+    coded.size -= rest.size;
+    *info = (Mp3Info){first.rate, first.channels, find_xing(coded).size > 0, coded, first.size};
+    return coded.size > first.size && is_only_tags(rest) && has_length(info, frames, &first, counted)
+               ? OK
+               : NOT_TAKEN;
+}
+
+bool is_quiet_enough(const float *samples, size_t frames, int channels) {
     for (size_t start = 0; start < frames; start += GRANULE_SAMPLES) {
         const float *granule = samples + start * channels;
         size_t length = smaller(frames - start, GRANULE_SAMPLES);
@@ -120,13 +177,11 @@ float greatest_power(const float *samples, size_t frames, int channels) {
             float sum = 0;
             for (int lane = channel; lane < LANES; lane += channels)
                 sum += sums[lane];
-            if (isnan(sum))
-                return INFINITY;
-            if (sum / length > greatest)
-                greatest = sum / length;
+            if (!(sum / length <= MAX_LEVEL * MAX_LEVEL)) /* or it is not a number */
+                return false;
         }
     }
-    return greatest;
+    return true;
 }
 
 /* Numbers of mpg123's interface. */
@@ -145,8 +200,6 @@ static struct {
 } mpg123;
 
 bool find_libmpg123(void) {
-    if (mpg123.decode)
-        return true;
     void *library = open_library("libmpg123");
     return library && find_function(library, "mpg123_init", &mpg123.init) && mpg123.init() == 0 &&
            find_function(library, "mpg123_new", &mpg123.create) &&
@@ -158,23 +211,30 @@ bool find_libmpg123(void) {
            find_function(library, "mpg123_decode", &mpg123.decode);
 }
 
-static Status decode_with(void *handle, Bytes data, int rate, int channels, float *samples, size_t count) {
+static Status decode_with(void *handle, const Mp3Info *info, float *samples, size_t frames) {
     long flags = QUIET | GAPLESS | NO_RESYNC | FORCE_FLOAT | NO_FRANKENSTEIN;
+    size_t done = 0;
     if (mpg123.set(handle, SET_FLAGS, flags, 0) || mpg123.forbid_formats(handle) ||
-        mpg123.allow_format(handle, rate, channels, FLOAT_32) || mpg123.open_feed(handle))
+        mpg123.allow_format(handle, info->rate, info->channels, FLOAT_32) || mpg123.open_feed(handle) ||
+        mpg123.decode(handle, info->coded.data, info->coded.size, NULL, 0, &done) != NEW_FORMAT)
         return NOT_TAKEN;
-    size_t room = count * sizeof(float), done = 0;
-    if (mpg123.decode(handle, data.data, data.size, NULL, 0, &done) != NEW_FORMAT)
-        return DAMAGED;
-    mpg123.decode(handle, NULL, 0, samples, room, &done); /* Any error ends it early. */
-    return done == room ? OK : CUT_SHORT;
+    for (size_t start = 0; start < frames; start += PIECE_GRANULES * GRANULE_SAMPLES) {
+        float *piece = samples + start * info->channels;
+        size_t count = smaller(frames - start, PIECE_GRANULES * GRANULE_SAMPLES);
+        size_t room = count * info->channels * sizeof(float);
+        mpg123.decode(handle, NULL, 0, piece, room, &done); /* Any error ends it early. */
+        /* With a Xing header, it is libsndfile's mpg123 that defines the samples, and not FFmpeg. */
+        if (done != room || !(info->has_xing || is_quiet_enough(piece, count, info->channels)))
+            return NOT_TAKEN;
+    }
+    return OK;
 }
 
-Status decode_mp3(Bytes data, int rate, int channels, float *samples, size_t count) {
+Status mp3_decode(const Mp3Info *info, float *samples, size_t frames) {
     void *handle = mpg123.decode ? mpg123.create(NULL, NULL) : NULL;
     if (!handle)
         return NOT_TAKEN;
-    Status status = decode_with(handle, data, rate, channels, samples, count);
+    Status status = decode_with(handle, info, samples, frames);
     mpg123.destroy(handle);
     return status;
 }

@@ -1,22 +1,26 @@
-/* Checking an mp3's frames, and a call of the system's libmpg123. audio/codecs/plain_mp3.py says why. */
+/* Checking an mp3's frames, and decoding them with the system's libmpg123. audio/codecs/plain_mp3.py says
+ * why.
+ */
 #pragma once
 
 #include "common.h"
 
 typedef struct {
     int rate, channels;
-    size_t samples; /* in each channel */
-    size_t first_size, size; /* the bytes of the first MPEG frame, and of all */
-} Mp3Run;
+    bool has_xing;
+    Bytes coded;       /* the MPEG frames */
+    size_t first_size; /* the bytes of the first of them */
+} Mp3Info;
 
-/* Describe the plain MPEG frames, all of one kind, with which `data` starts. There may be none. */
-Mp3Run plain_mp3_run(Bytes data);
-
-/* Return the mean square of the loudest granule of the loudest of one or two channels. */
-float greatest_power(const float *samples, size_t frames, int channels);
-
-/* Look for a libmpg123. Call it before `decode_mp3`, and from one thread at a time. */
+/* Look for a libmpg123, and tell whether there is one. Call it once, before the rest. */
 bool find_libmpg123(void);
 
-/* Decode the first `count` floats of whole MPEG frames. */
-Status decode_mp3(Bytes data, int rate, int channels, float *samples, size_t count);
+/* Take a file only if it is plain MPEG frames of one kind between its tags, and has `frames` frames. */
+Status mp3_open(Bytes file, uint64_t frames, Mp3Info *info);
+
+/* Decode the first frames, with their channels taking turns. After NOT_TAKEN, the usual decoder must judge.
+ */
+Status mp3_decode(const Mp3Info *info, float *samples, size_t frames);
+
+/* Tell whether mpg123's samples of one or two channels are quiet enough to lie within 1e-5 of FFmpeg's. */
+bool is_quiet_enough(const float *samples, size_t frames, int channels);

@@ -1,17 +1,20 @@
-/* A loop over Opus packets, around the system's libopus. audio/codecs/plain_opus.py reads the Ogg pages. */
+/* Decoding a whole Ogg Opus file with the system's libopus. audio/codecs/plain_opus.py says why. */
 #pragma once
 
 #include "common.h"
 
-/* Look for a libopus that decodes to floats, and tell whether there is one. Call it before `decode_packets`,
- * and from one thread at a time. */
+typedef struct {
+    int rate, channels;
+    size_t skipped; /* frames that the decoder gives before the first */
+    size_t frames;
+    Bytes pages; /* of sound */
+} OpusInfo;
+
+/* Look for a libopus that decodes to floats, and tell whether there is one. Call it once, before the rest. */
 bool find_libopus(void);
 
-typedef struct {
-    Bytes data;     /* the packets, end to end */
-    Bytes segments; /* Ogg's sizes: a packet's is their sum, up to and with the first that is not 255 */
-    int rate, channels;
-} OpusPackets;
+/* Take a file only if it is one intact stream of one or two channels, with `frames` frames. */
+Status opus_open(Bytes file, uint64_t frames, OpusInfo *info);
 
-/* Decode all packets into `room` frames, and set `frames` to how many there were. */
-Status decode_packets(const OpusPackets *packets, float *samples, size_t room, size_t *frames);
+/* Decode all frames, with their channels taking turns. After NOT_TAKEN, libsndfile must judge the file. */
+Status opus_decode_file(const OpusInfo *info, float *samples);

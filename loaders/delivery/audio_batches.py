@@ -51,7 +51,7 @@ def put(row: np.ndarray, length: int, clip: Clip, layout: AudioLayout) -> bool:
 
     Return False if it has more channels than the table says, which happens after an ingest without probing.
     """
-    rate, channels = layout
+    rate, channels = layout.rate, layout.channels
     if channels == "all":
         if clip.channels > len(row):
             return False

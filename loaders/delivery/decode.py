@@ -147,7 +147,8 @@ class BatchDecoder:
             name: array_batches.allocate(raw.rows[name], layout) for name, layout in spec.arrays.items()
         }
         for name, rate in spec.rates.items():
-            column = audio_batches.allocate(raw.rows[name], AudioLayout(rate, spec.channels))
+            layout = AudioLayout(rate, spec.channels, resamples=name in spec.resampled)
+            column = audio_batches.allocate(raw.rows[name], layout)
             if column is None:
                 return None
             padded[name] = column

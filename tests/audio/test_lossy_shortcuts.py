@@ -12,9 +12,10 @@ import xxhash
 from support import program, python, require, shared
 
 import audiolake as al
-from audiolake.audio.codecs import containers, landmarks, mp3, ogg, plain_mp3, plain_opus, sound_files
+from audiolake.audio.codecs import containers, landmarks, mp3, ogg, sound_files
 from audiolake.audio.decode import Decoder
 from audiolake.audio.encode import encode
+from audiolake.audio.native import core
 from audiolake.audio.probe import probe
 from audiolake.base import cache
 from audiolake.base.errors import AudioError
@@ -56,6 +57,7 @@ OTHERS = {
     "late.webm": f"-t 1.5 {OPUS} -output_ts_offset 5",
     "indexed.mp3": "-compression_level 9",
     "noisy.mka": "-c:a aac -b:a 16k -aac_coder fast",
+    "stereo.m4a": "-t 0.3 -ac 2",
     "surround.m4a": "-t 0.3 -ac 8",
 }
 
@@ -100,22 +102,29 @@ def assert_close(samples, expected):
 @pytest.fixture
 def decoded_frames(monkeypatch):
     """Grows by the length of each packet that PyAV decodes."""
-    lengths, packets = [], containers.Track.packets
+    lengths, packets, sounds = [], containers.Track.packets, containers.Track.sounds
 
-    def counted(track, first_byte=0):
-        for packet, sounds in packets(track, first_byte):
-            lengths.extend(sound.samples for sound in sounds)
-            yield packet, sounds
+    def counted_packets(track, first_byte=0):
+        for packet, own in packets(track, first_byte):
+            lengths.extend(sound.samples for sound in own)
+            yield packet, own
 
-    monkeypatch.setattr(containers.Track, "packets", counted)
+    def counted_sounds(track):
+        for sound in sounds(track):
+            if track.format != "mp3":  # whose sounds come from `packets`
+                lengths.append(sound.samples)
+            yield sound
+
+    monkeypatch.setattr(containers.Track, "packets", counted_packets)
+    monkeypatch.setattr(containers.Track, "sounds", counted_sounds)
     return lengths
 
 
 @pytest.fixture(params=["the system's", "libsndfile's"])
 def each_mpg123(request, monkeypatch):
-    require(plain_mp3.has_libmpg123(), "the native core and the system's libmpg123")
+    require(core and core.HAS_LIBMPG123, "the native core and the system's libmpg123")
     if request.param == "libsndfile's":
-        monkeypatch.setattr(plain_mp3, "has_libmpg123", lambda: False)
+        monkeypatch.setattr(core, "HAS_LIBMPG123", 0)
 
 
 @pytest.mark.parametrize("name", SHORT)
@@ -144,7 +153,7 @@ def test_odd_mp3s_keep_the_samples_of_a_plain_pass(made, each_mpg123):
 
 @pytest.mark.parametrize("rate, channels", [(8000, 1), (22050, 2), (44100, 1), (48000, 2)])
 def test_an_mp3_with_a_xing_header_keeps_the_samples_of_libsndfile(rate, channels, monkeypatch):
-    require(plain_mp3.has_libmpg123(), "the native core and the system's libmpg123")
+    require(core and core.HAS_LIBMPG123, "the native core and the system's libmpg123")
     file = io.BytesIO()
     soundfile.write(file, np.random.default_rng(0).uniform(-1, 1, (9001, channels)), rate, format="MP3")
     blob = Blob(file.getvalue())
@@ -155,14 +164,17 @@ def test_an_mp3_with_a_xing_header_keeps_the_samples_of_libsndfile(rate, channel
     assert_close(read(blob, 9001), expected)
 
 
-def test_the_core_finds_the_frames_that_a_walk_does_wherever_an_mp3_is_cut(made):
-    require(plain_mp3.core, "the native core")
+def test_the_core_takes_an_mp3_only_if_it_ends_with_a_frame_and_has_the_length_given(made):
+    require(core, "the native core")
     data = (made / "stereo-11025.mp3").read_bytes()
     offsets = mp3.walk(Blob(data), 0, 11025)
-    for size in range(offsets[3]):
-        count = np.searchsorted(offsets, size, "right") - 1
-        _, _, samples, _, end = plain_mp3.core.plain_mp3_run(data[:size])
-        assert (samples, end) == (576 * count, offsets[count])
+    taken = [
+        (size, count)
+        for size in range(offsets[4] + 1)
+        for count in range(6)
+        if core.open_mp3(data[:size], 576 * count)
+    ]
+    assert taken == [(offsets[count], count) for count in (2, 3, 4)]
 
 
 def test_damage_that_ffmpeg_notices_in_an_mp3_stays_an_error(made):
@@ -267,6 +279,17 @@ def test_eight_channels_keep_their_samples(made):
     assert_close(read(Blob((made / "surround.m4a").read_bytes()), None, 0, 4000), expected)
 
 
+def test_aac_whose_header_has_too_few_channels_is_read_as_ffmpeg_reads_it(made):
+    """HE-AAC's header may differ from its sound in the same way, but ffmpeg cannot make such a file."""
+    data = (made / "stereo.m4a").read_bytes()
+    stereo, mono = b"\x14\x10\x56\xe5", b"\x14\x08\x56\xe5"  # AAC-LC at 16 kHz
+    assert data.count(stereo) == 1
+    for file in (data, data.replace(stereo, mono)):
+        expected = by_ffmpeg(file)
+        assert expected.shape[1] == 2
+        np.testing.assert_array_equal(read(Blob(file), len(expected)), expected)
+
+
 def outcome(data, frames, **options):
     try:
         return read(Blob(data), frames, **options).tolist()
@@ -276,7 +299,7 @@ def outcome(data, frames, **options):
 
 @pytest.mark.parametrize("name", OGGS)
 def test_the_systems_libopus_gives_the_samples_of_libsndfile(made, name, monkeypatch):
-    require(plain_opus.has_libopus(), "the native core and the system's libopus")
+    require(core and core.HAS_LIBOPUS, "the native core and the system's libopus")
     expected = soundfile.read(made / name, dtype="float32", always_2d=True)[0]
     blob = Blob((made / name).read_bytes())
     np.testing.assert_array_equal(read(blob, len(expected), exact=True), expected)
@@ -300,21 +323,24 @@ def test_odd_and_damaged_opus_files_are_left_to_libsndfile(made):
         assert outcome(file, total) == outcome(file, total, exact=True)
 
 
-def test_the_core_stays_inside_its_buffers_whatever_the_opus_packets_say():
-    require(plain_opus.has_libopus(), "the native core and the system's libopus")
+def test_opus_packets_that_are_wrong_under_right_crcs_are_taken_only_if_libsndfile_takes_them():
+    """Their samples are not compared, since each version of libopus makes other noise of them."""
+    require(core and core.HAS_LIBOPUS, "the native core and the system's libopus")
     random = np.random.default_rng(0)
-    page = ogg.intact_pages(Blob(encode(random.normal(0, 0.1, 1600), 16000, "opus")))[2]
-    statuses = set()
-    for _ in range(300):
-        segments, packets = bytearray(page.segments), bytearray(page.body)
-        segments[random.integers(len(segments))] = random.choice([0, 1, 40, 255])
-        packets[0] = random.integers(256)
-        room = random.integers(4000)
-        out = np.full(room + 100, 7, np.float32)
-        status, frames = plain_opus.core.decode_opus(bytes(packets), bytes(segments), 16000, 1, out[:room])
-        assert frames <= room and (out[room:] == 7).all()
-        statuses.add(status)
-    assert len(statuses) > 1
+    data = encode(random.normal(0, 0.1, 1600), 16000, "opus")
+    page = data.rindex(b"OggS")
+    at = page + 27 + data[page + 26] + data[page + 27]  # the second packet
+    taken = set()
+    for byte in range(256):  # which says how long the packet is, and how it is coded
+        file = io.BytesIO(data[:at] + bytes([byte]) + data[at + 1 :])
+        ogg.fix_serial_number(file)  # and with it the CRCs
+        out = np.full(1700, 7, np.float32)
+        is_taken = core.decode_opus(file.getvalue(), 1600, out[:1600])
+        assert (out[1600:] == 7).all()
+        if is_taken:
+            assert len(read(Blob(file.getvalue()), 1600, exact=True)) == 1600
+        taken.add(is_taken)
+    assert taken == {True, False}
 
 
 def release_hash(samples, rate):

@@ -1,4 +1,4 @@
-"""Write the fuzzer's first inputs into a folder: a few FLAC frames of every kind, and WAV and mp3 files."""
+"""Write the fuzzer's first inputs into a folder: a few FLAC frames of every kind, and WAV, mp3 and Opus."""
 
 import io
 import sys
@@ -32,8 +32,15 @@ def seeds():
                 yield f"{format}-{subtype}-{channels}", file.getvalue()
     for rate, channels in ((8000, 2), (44100, 1)):
         file = io.BytesIO()
-        soundfile.write(file, noise(600, 16, channels) / 2**15, rate, format="MP3")
-        yield f"MP3-{rate}", file.getvalue()
+        soundfile.write(file, noise(600, 16, channels) / 2**17, rate, format="MP3")
+        data = file.getvalue()
+        yield f"MP3-{rate}", data
+        without_xing = data[data.index(data[:2], data.index(b"Xing")) :]
+        yield f"MP3-{rate}-tagged", b"ID3\4\0\0\0\0\0\2\0\0" + without_xing + b"TAG".ljust(128)
+    for rate, channels in ((8000, 1), (48000, 2)):
+        file = io.BytesIO()
+        soundfile.write(file, noise(2000, 16, channels) / 2**15, rate, "OPUS", format="OGG")
+        yield f"Opus-{rate}", file.getvalue()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@
 #include "checksum.h"
 #include "flac.h"
 #include "mp3.h"
+#include "ogg.h"
+#include "opus.h"
 #include "wav.h"
 
 #define ROWS 3 /* so that frames of several rows share the lanes */
@@ -67,6 +69,21 @@ static void mend_crcs(uint8_t *data, size_t size) {
             return;
         if (status != OK)
             mend(frame, frame_size, 0x18005, 2);
+    }
+}
+
+static void mend_ogg_crcs(uint8_t *data, size_t size) {
+    OggPage page;
+    for (Bytes rest = {data, size}; next_ogg_page(&rest, &page);) {
+        uint8_t *place = data + (page.whole.data - data) + 22;
+        uint32_t crc = 0;
+        memset(place, 0, sizeof crc);
+        for (size_t i = 0; i < page.whole.size; i++) {
+            crc ^= (uint32_t)page.whole.data[i] << 24;
+            for (int bit = 0; bit < 8; bit++)
+                crc = crc << 1 ^ (crc >> 31) * 0x04C11DB7u;
+        }
+        memcpy(place, &crc, sizeof crc);
     }
 }
 
@@ -142,9 +159,10 @@ static void fill_twice(Table *table) {
         free(table->allocated[--table->allocations]);
 }
 
-/* The three ways in. */
+/* The ways in. */
 
-static void try_as_audio(Bytes file, const Choices *choices, uint32_t rate, uint64_t total) {
+static void try_as_audio(Bytes file, const Choices *choices, const char *format, uint32_t rate,
+                         uint64_t total) {
     uint64_t length = smaller(total, MAX_FRAMES);
     size_t start = length * choices->start / 256, count = length - start - choices->trimmed % 64;
     Table table = {.column.is_audio = true};
@@ -160,7 +178,7 @@ static void try_as_audio(Bytes file, const Choices *choices, uint32_t rate, uint
     Fields *fields = &table.column.fields;
     int32_t picked[2] = {(int8_t)choices->picked[0] % 9, (int8_t)choices->picked[1] % 9};
     fields->channel = lists(&table, picked, choices->picked_count % 3, sizeof(int32_t));
-    fields->format = texts(&table, "flac");
+    fields->format = texts(&table, format);
     fields->sample_rate = numbers(&table, rate);
     fields->start = numbers(&table, start);
     fields->frames = numbers(&table, count);
@@ -211,10 +229,28 @@ static void try_as_window(Bytes frames, const FlacStream *stream, const Choices 
     free(target.samples);
 }
 
-/* The system's decoders are not built with the sanitizers, so only the core's own reading is tried. */
-static void try_as_mp3(Bytes file) {
-    Mp3Run run = plain_mp3_run(file);
-    check(run.first_size <= run.size && run.size <= file.size);
+/* The system's decoders are not built with the sanitizers, which see only their calls of the C library. */
+
+static void try_as_mp3(Bytes file, const Choices *choices) {
+    Mp3Info mp3;
+    for (size_t frames = 16 * 576; frames; frames -= 576)
+        if (mp3_open(file, frames, &mp3) == OK) {
+            try_as_audio(file, choices, "mp3", mp3.rate, frames);
+            return;
+        }
+}
+
+static void try_as_opus(Bytes file, const Choices *choices) {
+    OpusInfo opus = {0};
+    opus_open(file, 0, &opus); /* It gives the length just before it compares it. */
+    if (opus.frames)
+        try_as_audio(file, choices, "opus", opus.rate, opus.frames);
+}
+
+__attribute__((constructor)) static void find_libraries(void) {
+    bool has_mpg123 = find_libmpg123(), has_opus = find_libopus();
+    if (!has_mpg123 || !has_opus)
+        fputs("Without the system's libmpg123 and libopus, not all of the core is tried.\n", stderr);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
@@ -224,21 +260,25 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
     size -= sizeof choices;
     memcpy(&choices, input + size, sizeof choices);
     uint8_t *data = copy_of(input, size);
-    if (choices.keeps_crcs % 8 != 1)
+    if (choices.keeps_crcs % 8 != 1) {
         mend_crcs(data, size);
+        mend_ogg_crcs(data, size);
+    }
 
     Bytes file = {data, size}, streaminfo, frames;
     WavInfo wav;
     FlacInfo flac;
     if (wav_open(file, &wav) == OK)
-        try_as_audio(file, &choices, wav.rate, wav.samples.size / wav.frame_bytes);
+        try_as_audio(file, &choices, "wav", wav.rate, wav.samples.size / wav.frame_bytes);
     else if (flac_split(file, &streaminfo, &frames) == OK && flac_open(streaminfo, frames, &flac) == OK) {
-        try_as_audio(file, &choices, flac.rate, flac.length);
+        try_as_audio(file, &choices, "flac", flac.rate, flac.length);
         try_as_window(frames, &flac.stream, &choices);
     } else
-        try_as_audio(file, &choices, 16000, 100);
+        try_as_audio(file, &choices, "flac", 16000, 100);
     try_as_array(file, &choices);
-    try_as_mp3(file);
+    choices.start = choices.trimmed = 0; /* A lossy row is taken only if it is whole. */
+    try_as_mp3(file, &choices);
+    try_as_opus(file, &choices);
     free(data);
     return 0;
 }

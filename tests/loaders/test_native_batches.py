@@ -5,8 +5,9 @@ import os
 import numpy as np
 import pytest
 import soundfile
+import soxr
 from array_rows import ARRAYS, ingest, make_rows
-from support import write_audio, write_jsonl
+from support import require, write_audio, write_jsonl
 
 import audiolake as al
 from audiolake.audio import native
@@ -132,6 +133,91 @@ def test_what_the_core_does_not_take_shares_a_batch_with_what_it_does(tmp_path, 
     dataset = al.ingest(manifest, tmp_path / "store", jobs=1)
     assert_loads(dataset, {name: samples.reshape(len(samples), -1) for name, samples in expected.items()})
     assert left_to_python == set(files) - {"a.flac", "b.wav"}
+
+
+def resampled(samples, rate, target):
+    """Return what soxr makes of one clip alone, with the length that the manual gives."""
+    expected = np.zeros((max((2 * len(samples) * target + rate) // (2 * rate), 1), *samples.shape[1:]), "f")
+    alone = soxr.resample(samples, rate, target)
+    expected[: len(alone)] = alone
+    return expected
+
+
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+@pytest.mark.parametrize("channels", ["mono", "all", 0, [0, 0]], ids=str)
+def test_resampled_rows_do_not_depend_on_their_batch(
+    tmp_path, channels, shuffle, left_to_python, monkeypatch
+):
+    monkeypatch.setattr(native_batches, "STAGED_SAMPLES", 40_000)
+    # 160 + 320 k frames at 16 kHz are a whole number and a half at 22,050 Hz, which soxr may round down.
+    sizes = [(16000, 1120 + 320 * k) for k in range(0, 60, 2)] + [(48000, 900 + k) for k in range(20)]
+    sizes += [(22050, 5000), (8000, 50_000), (44100, 7001)]
+    expected = {}
+    for number, (rate, frames) in enumerate(sizes):
+        name = f"{number}.{'wav' if number % 3 else 'flac'}"
+        samples = write_audio(tmp_path / name, frames / rate, rate, 1 + number % 2, number).reshape(
+            frames, -1
+        )
+        samples = samples.mean(axis=1, keepdims=True) if channels == "mono" else samples
+        expected[name] = samples if rate == 22050 else resampled(samples, rate, 22050)
+    expected["left.aiff"] = resampled(write_audio(tmp_path / "left.aiff", 0.5, 16000)[:, None], 16000, 22050)
+    manifest = write_jsonl(tmp_path / "m.jsonl", ({"id": name, "audio_filepath": name} for name in expected))
+    dataset = al.ingest(manifest, tmp_path / "store", jobs=1)
+    assert_loads(dataset, expected, channels, sample_rate=22050, batch_size=50, shuffle=shuffle)
+    assert left_to_python == {"left.aiff"}
+
+
+@pytest.fixture
+def lossy(tmp_path):
+    """A manifest of mp3 and Opus files. The core takes those whose names start with "plain"."""
+    require(native.core and native.core.HAS_LIBMPG123 and native.core.HAS_LIBOPUS, "libmpg123 and libopus")
+    random = np.random.default_rng(0)
+    records = []
+
+    def add(name, rate, channels, level=0.1, change=bytes, **record):
+        path = tmp_path / name
+        samples = (level * random.normal(size=(rate + 77, channels))).clip(-1, 1)
+        options = {"format": "OGG", "subtype": "OPUS"} if path.suffix == ".opus" else {}
+        soundfile.write(path, samples, rate, **options)
+        path.write_bytes(change(path.read_bytes()))
+        records.append({"id": name, "audio_filepath": name} | record)
+
+    def without_xing(data):
+        return data[data.index(data[:2], data.index(b"Xing")) :]
+
+    def tagged(data):
+        ape = b"APETAGEX" + bytes(4) + (40).to_bytes(4, "little") + bytes(56)
+        return b"ID3\4\0\0\0\0\1\2" + bytes(130) + data + ape + b"TAG".ljust(128)
+
+    for rate in (16000, 48000):
+        for channels in (1, 2):
+            add(f"plain-{rate}-{channels}.opus", rate, channels)
+            add(f"plain-{rate}-{channels}.mp3", rate, channels)
+            add(f"plain-no-xing-{rate}-{channels}.mp3", rate, channels, change=without_xing)
+        add(f"plain-tagged-{rate}.mp3", rate, 1, change=tagged)
+        add(f"loud-{rate}.mp3", rate, 1, level=0.9, change=without_xing)
+        for suffix in ("mp3", "opus"):
+            add(f"part-{rate}.{suffix}", rate, 1, offset=0.25, duration=0.5)
+            add(f"joined-{rate}.{suffix}", rate, 1, change=lambda data: data * 2)
+    return write_jsonl(tmp_path / "m.jsonl", records)
+
+
+@pytest.mark.parametrize("channels", ["mono", "all"])
+@pytest.mark.parametrize("link, shuffle", [(False, True), (False, "blocks"), (True, True)])
+def test_whole_mp3_and_opus_clips_are_filled_by_the_core(lossy, link, shuffle, channels, left_to_python):
+    dataset = al.ingest(lossy, lossy.parent / "store", link=link, jobs=1)
+    options = {"batch_size": 9, "sample_rate": 16000, "channels": channels, "shuffle": shuffle}
+    batches = list(al.Loader(dataset, **options))
+    assert left_to_python == {id for id in dataset["id"] if not id.startswith("plain")}
+
+    by_example = al.Loader(dataset, transform=lambda example: example, **options)
+    for batch, other in zip(batches, by_example, strict=True):
+        np.testing.assert_array_equal(batch["audio"], other["audio"])
+        for id, row, length in zip(batch["id"], batch["audio"], batch["audio_lens"], strict=True):
+            if id.startswith("plain-16000"):
+                samples = chosen(soundfile.read(lossy.parent / id, always_2d=True)[0], channels)
+                assert length == samples.shape[-1]
+                np.testing.assert_allclose(row[tuple(map(slice, samples.shape))], samples, atol=1e-5, rtol=0)
 
 
 def test_a_part_of_joined_flac_files_is_not_looked_for_in_the_wrong_one(tmp_path):
