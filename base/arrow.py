@@ -4,8 +4,8 @@ import json
 import logging
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from audiolake.base.lazy import pc
 from audiolake.base.vectors import lists_of
 
 logger = logging.getLogger("audiolake")

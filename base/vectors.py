@@ -2,8 +2,8 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from audiolake.base.lazy import pc
 from audiolake.base.units import ROUND_UP
 
 

@@ -18,7 +18,8 @@ from benchmarks.gil import GilSampler
 from benchmarks.versions import check_imports
 
 # audiolake imports these on first use, which would otherwise fall inside the timed part.
-LATE_IMPORTS = ["duckdb", "polars", "deltalake", "pandas", "pyarrow.dataset", "pyarrow.json", "loky", "av"]
+LATE_IMPORTS = ["duckdb", "polars", "deltalake", "pandas", "loky", "av"]
+LATE_IMPORTS += ["pyarrow.dataset", "pyarrow.json", "pyarrow.parquet"]
 
 
 class Memory(NamedTuple):

@@ -65,6 +65,7 @@ class Database:
         self._owner.execute("SET GLOBAL parquet_metadata_cache = true").fetchall()
 
     def connect(self) -> "Connection":
+        """Return a new connection. Unlike a database's first, it shows no progress bar in a notebook."""
         return self._owner.cursor()
 
     def note_file(self, path: str) -> None:

@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -18,7 +18,6 @@ from audiolake.base.files import storage
 from audiolake.base.tasks.pool import cores
 from audiolake.base.units import parse_size
 from audiolake.sql import databases, functions
-from audiolake.store import parquet
 from audiolake.store.schema import describe
 from audiolake.store.snapshot import Part, Snapshot
 
@@ -72,8 +71,6 @@ def connect(
         only_for: All of the user's SQL that will run, if that is known. If it calls none of the
             functions they are left out, and a database that was kept can serve. See `keep_database`.
     """
-    import duckdb
-
     threads = min(cores(), MAX_THREADS)
     limit = memory or max(MIN_MEMORY, threads * MEMORY_PER_THREAD)
     setting = os.environ.get("AUDIOLAKE_SQL_MEMORY")
@@ -88,8 +85,6 @@ def connect(
             if _is_duckdb_1():
                 # It hands a join's filters to the scan of an Arrow table, which then fails or loses rows.
                 run(connection, "SET disabled_optimizers = 'join_filter_pushdown'")
-            with suppress(duckdb.InvalidInputException):  # in a notebook without widgets, which has no bar
-                run(connection, "SET enable_progress_bar = false")
             if needs_functions:
                 database.is_altered = True
                 functions.register(connection)
@@ -275,7 +270,7 @@ def scan(connection: "Connection", snapshot: Snapshot, parts: Sequence[Part], po
     if not parts:
         return _no_rows(connection, snapshot.schema, position)
     from_log = {}  # the SQL types of partition columns that some file lacks, so that only the log has them
-    are_ours = all(map(parquet.has_partition_columns, parts))
+    are_ours = all(part.has_partition_columns for part in parts)
     if not are_ours:
         relation = connection.sql(_no_rows(connection, snapshot.schema))
         from_log = {name: str(relation.select(quote_name(name)).types[0]) for name in snapshot.partition_by}

@@ -13,7 +13,6 @@ import pyarrow as pa
 from audiolake.base.errors import DataError, UsageError
 from audiolake.base.files import clouds, failures, storage
 from audiolake.sql import engine
-from audiolake.store import parquet
 from audiolake.store.snapshot import Part, Snapshot
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ def scan(snapshot: Snapshot, parts: Sequence[Part]) -> "pl.LazyFrame":
 
     def logged_values(part: Part) -> tuple[str | None, ...]:
         """Return the partition values that only the log has, because the file lacks their columns."""
-        return () if parquet.has_partition_columns(part) else part.partition
+        return () if part.has_partition_columns else part.partition
 
     runs = []
     for values, run in groupby(parts, logged_values):

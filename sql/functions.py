@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from audiolake.base.lazy import pc
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from audiolake.base.lazy import pq
 from audiolake.sql.pruning import Tree, nodes
 from audiolake.store.snapshot import Snapshot
 

@@ -55,13 +55,14 @@ def unparse(connection: "Connection", tree: Tree) -> str:
 
 def nodes(tree: Any) -> Iterator[Tree]:
     """Yield every dict in a tree of dicts and lists."""
-    if isinstance(tree, dict):
-        yield tree
-        for child in tree.values():
-            yield from nodes(child)
-    elif isinstance(tree, list):
-        for child in tree:
-            yield from nodes(child)
+    waiting = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict):
+            yield node
+            waiting += reversed(node.values())
+        elif isinstance(node, list):
+            waiting += reversed(node)
 
 
 def is_repeatable(tree: Tree) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from audiolake.sql import engine, subqueries
+from audiolake.sql import engine, pruning, subqueries
 from audiolake.sql.parameters import Parameters, bind
 from audiolake.sql.selection import Selection, check_table_names
 from audiolake.sql.statements import without_ending
@@ -65,8 +65,10 @@ def answer(
 
 
 def _last_result(connection: "Connection", query: str, selection: Selection) -> "Relation":
-    # A PIVOT is of the kind MULTI.
-    kinds = [statement.type.name for statement in connection.extract_statements(query)]
+    kinds = ["SELECT"]
+    if pruning.parse(connection, query) is None:
+        # A PIVOT is of the kind MULTI.
+        kinds = [statement.type.name for statement in connection.extract_statements(query)]
     ends_in_a_question = bool(kinds) and kinds[-1] in ("SELECT", "EXPLAIN", "MULTI")
     result = rows_of(connection, query) if ends_in_a_question else None
     if result is None:
@@ -86,8 +88,8 @@ def rows_of(connection: "Connection", query: str) -> "Relation | None":
     result = connection.sql(without_ending(query))
     if result is None:
         return None
-    is_select = connection.extract_statements(query)[-1].type.name == "SELECT"
-    if not is_select and result.columns in (["Success"], ["Count"]):  # DuckDB's report of a change
+    may_be_report = result.columns in (["Success"], ["Count"])  # DuckDB's, of a change
+    if may_be_report and connection.extract_statements(query)[-1].type.name != "SELECT":
         result.fetchall()
         return None
     subqueries.check(connection, query)

@@ -59,6 +59,8 @@ def without_ending(text: str) -> str:
     >>> without_ending("select ';' ; -- note")
     "select ';'"
     """
+    if ";" not in text:
+        return text
     found = tokens(text)
     ending = []
     while found and (found[-1].kind == "comment" or found[-1].word == ";"):

@@ -28,8 +28,9 @@ def check(connection: "Connection", query: str) -> None:
         connection: A database that has the query's tables. None of their rows is read.
         query: SQL that DuckDB accepts. Statements other than SELECT are passed over.
     """
-    for statement in connection.extract_statements(query):
-        tree = pruning.parse(connection, statement.query)
+    whole = pruning.parse(connection, query)
+    statements = [] if whole else connection.extract_statements(query)
+    for tree in [whole, *(pruning.parse(connection, statement.query) for statement in statements)]:
         for subquery in _subqueries(connection, tree, ctes={}, sees_outer_row=False):
             if subquery.columns is not None:
                 _check_conditions(subquery)

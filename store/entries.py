@@ -16,11 +16,12 @@ from urllib.parse import unquote
 
 import orjson
 import pyarrow as pa
-import pyarrow.parquet as pq
+import xxhash
 
 from audiolake.base.errors import DataError
 from audiolake.base.files import storage
 from audiolake.base.hashing import digest
+from audiolake.base.lazy import pq
 from audiolake.store import tags
 from audiolake.store.snapshot import TABLE_FOLDER, Part
 from audiolake.store.unsealed import Replay
@@ -118,6 +119,10 @@ def _stem(version: int) -> str:
 def listing(root: str) -> LogFiles:
     """List a store's commit log."""
     _, names = storage.listing(folder(root))
+    return _log_files(names)
+
+
+def _log_files(names: Iterable[str]) -> LogFiles:
     versions, checkpoints = [], {}
     for name in names:
         stem, _, ending = name.partition(".")
@@ -128,6 +133,22 @@ def listing(root: str) -> LogFiles:
         elif ending.startswith("checkpoint") and ending.endswith(".parquet"):
             checkpoints[int(stem)] = name
     return LogFiles(versions, checkpoints)
+
+
+def state_key(root: str) -> str | None:
+    """Hash what the latest version is read from: the log's names, and its files from the last checkpoint on.
+
+    Return None if one of them cannot be read.
+    """
+    with suppress(OSError):
+        _, names = storage.listing(folder(root))
+        first = _stem(max(_log_files(names).checkpoints, default=0))
+        total = xxhash.xxh3_128(repr(names).encode())
+        for name in names:
+            if (name[:VERSION_DIGITS].isdigit() and name >= first) or name == LAST_CHECKPOINT:
+                total.update(xxhash.xxh3_128_digest(storage.read(storage.join(folder(root), name))))
+        return total.hexdigest()
+    return None
 
 
 def flush(root: str, versions: Iterable[int]) -> None:

@@ -16,12 +16,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from audiolake.base.arrow import fields_of
 from audiolake.base.errors import AudiolakeError, ConflictError, DataError, UsageError
 from audiolake.base.files import clouds, failures, storage
+from audiolake.base.lazy import pc, pq
 from audiolake.store import entries, parquet, tags
 from audiolake.store.schema import finalize_schema
 from audiolake.store.snapshot import TABLE_FOLDER, Part, Snapshot
@@ -43,6 +42,7 @@ _MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|[\\\x00-\x1f\x7f]")  # in a path, by del
 READER_FEATURES = {"timestampNtz", "vacuumProtocolCheck"}
 
 _runtime_owner: int | None = None  # the process in which deltalake started its threads
+_last_read: tuple[object, Snapshot] | None = None  # a local store's latest version, and what it was read from
 
 
 def exists(root: str) -> bool:
@@ -64,6 +64,21 @@ def check_path(root: str) -> None:
 
 def load(root: str, version: int | str | None = None) -> Snapshot:
     """Read the latest version of the store at `root`, or the one with this number or tag."""
+    if version is not None or storage.is_remote(root):
+        return _read(root, version)
+    global _last_read
+    # Reading the log takes a quarter of a small query's time, and hashing it far less.
+    state = entries.state_key(root)
+    key, last_read = (os.getpid(), root, state), _last_read
+    if last_read and last_read[0] == key:
+        return last_read[1]
+    snapshot = _read(root, None)
+    if state and entries.state_key(root) == state:  # so nobody wrote meanwhile
+        _last_read = key, snapshot
+    return snapshot
+
+
+def _read(root: str, version: int | str | None) -> Snapshot:
     number = None
     if version is not None and exists(root):
         number = tags.resolve(root, version)

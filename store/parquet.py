@@ -1,22 +1,21 @@
 """Reading and writing the table's Parquet files."""
 
 import os
-import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import BinaryIO
+from functools import lru_cache
+from typing import TYPE_CHECKING, BinaryIO, cast
 from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from audiolake.base.arrow import as_array
 from audiolake.base.errors import DataError, UsageError
 from audiolake.base.files import storage
 from audiolake.base.hashing import digest
+from audiolake.base.lazy import pc, pq
 from audiolake.store.parquet_thrift import LENGTH_BYTES, TAIL_BYTES, read_chunk_labels
 from audiolake.store.schema import conform, describe
 from audiolake.store.snapshot import TABLE_FOLDER, Part, Snapshot
@@ -91,7 +90,7 @@ def new_path(
             key and a folder, and the random part of their names orders them. So the start of that is kept.
     """
     random = uuid.uuid4().hex
-    if replaces and has_partition_columns(replaces):
+    if replaces and replaces.has_partition_columns:
         random = replaces.name.rpartition("-")[2][:KEPT_DIGITS] + random[KEPT_DIGITS:]
     folders = [_folder(name, value) for name, value in zip(partition_by, values, strict=True)]
     return "/".join([*folders, f"{place}-{random}.parquet"])
@@ -99,14 +98,28 @@ def new_path(
 
 def encode(table: pa.Table, file: BinaryIO | pa.NativeFile, *, group_rows: int) -> None:
     """Write rows to an open file, as all of the table's files are written."""
+    # Columns such as `duration` are what queries scan most. They have too many values for a dictionary, and
+    # zstd saves little of them for a third of a query's time.
+    floats = {field.name for field in table.schema if pa.types.is_floating(field.type)}
+    leaves = _leaf_paths(table.schema)
     pq.write_table(
         table,
         file,
         row_group_size=group_rows,
-        compression="zstd",
+        use_dictionary=[leaf for leaf in leaves if leaf not in floats],
+        compression={leaf: "snappy" if leaf in floats else "zstd" for leaf in leaves},
         store_schema=False,
         write_page_checksum=True,
     )
+
+
+@lru_cache(maxsize=16)
+def _leaf_paths(schema: pa.Schema) -> list[str]:
+    """Return Parquet's names for the columns, in which nested ones are spelled out: "audio.path"."""
+    sink = pa.BufferOutputStream()
+    pq.ParquetWriter(sink, schema, store_schema=False).close()
+    written = pq.read_metadata(pa.BufferReader(sink.getvalue())).schema
+    return [written.column(index).path for index in range(len(written))]
 
 
 def _group_rows(table: pa.Table) -> int:
@@ -152,25 +165,22 @@ def _folder(name: str, value: str | None) -> str:
     return f"{start}-{digest(folder)}"
 
 
-def has_partition_columns(part: Part) -> bool:
-    """Tell whether `write` made this file. Other Delta writers keep partition values in the log alone."""
-    return re.search(r"-[0-9a-f]{32}\.parquet$", part.path) is not None
+if TYPE_CHECKING:
 
+    class TableFile(pq.ParquetFile):
+        """An open file of the table: pyarrow's, to which `opened` has added two attributes."""
 
-class TableFile(pq.ParquetFile):
-    """An open file of the table."""
-
-    partition: dict[str, str | None]  # the log's value of each partition column
-    tail: bytes  # from the start of the footer on
+        partition: dict[str, str | None]  # the log's value of each partition column
+        tail: bytes  # from the start of the footer on
 
 
 @contextmanager
-def opened(snapshot: Snapshot, part: Part) -> Iterator[TableFile]:
+def opened(snapshot: Snapshot, part: Part) -> Iterator["TableFile"]:
     """Open one of a snapshot's files. Its footer is checked at once, and its pages as they are read."""
     path = snapshot.locate(part)
     try:
         source = storage.open_file(path, size=part.size, ahead=READ_AHEAD)
-        file = TableFile(source, pre_buffer=False, page_checksum_verification=True)
+        file = cast("TableFile", pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True))
         file.tail = _tail(source)
         _check_footer(file, part)
     except _UNREADABLE as error:
@@ -188,7 +198,7 @@ def _tail(source: pa.NativeFile) -> bytes:
     return bytes(source.read(length + TAIL_BYTES))
 
 
-def _check_footer(file: TableFile, part: Part) -> None:
+def _check_footer(file: "TableFile", part: Part) -> None:
     """Check a footer, which has no checksum, by comparing the facts that it states twice."""
     footer = file.metadata
     groups = [footer.row_group(i) for i in range(footer.num_row_groups)]
@@ -201,7 +211,7 @@ def _check_footer(file: TableFile, part: Part) -> None:
         raise pa.ArrowInvalid("it has two names or two types for a column")
 
 
-def read_group(file: TableFile, group: int, schema: pa.Schema, path: str) -> pa.Table:
+def read_group(file: "TableFile", group: int, schema: pa.Schema, path: str) -> pa.Table:
     """Read one row group.
 
     Args:

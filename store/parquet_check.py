@@ -8,12 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import xxhash
 
 from audiolake.base.cache import Cache
 from audiolake.base.files import storage
+from audiolake.base.lazy import pc, pq
 from audiolake.base.tasks.pool import cores
 from audiolake.store import parquet
 from audiolake.store.rows import cache_prefix
@@ -106,7 +105,7 @@ def _check_pages(snapshot: Snapshot, part: Part, columns: Sequence[str]) -> None
             raise parquet.damaged(snapshot.locate(part), error) from None
 
 
-def _check_statistics(group: pq.RowGroupMetaData, leaves: Sequence[int], rows: pa.Table) -> None:
+def _check_statistics(group: "pq.RowGroupMetaData", leaves: Sequence[int], rows: pa.Table) -> None:
     """Compare the footer, which has no checksum, with the pages. Engines use it to skip rows."""
     if len(rows) != group.num_rows:
         raise ValueError(f"a group of {group.num_rows:,} rows holds {len(rows):,}")
@@ -119,7 +118,7 @@ def _check_statistics(group: pq.RowGroupMetaData, leaves: Sequence[int], rows: p
             raise ValueError(f"its statistics of {name!r} do not match the values")
 
 
-def _describes(statistics: pq.Statistics, values: pa.ChunkedArray) -> bool:
+def _describes(statistics: "pq.Statistics", values: pa.ChunkedArray) -> bool:
     """Tell whether a footer's count of nulls, minimum and maximum are true of `values`."""
     if statistics.has_null_count and statistics.null_count != values.null_count:
         return False

@@ -1,6 +1,7 @@
 """One version of a store as plain, picklable data."""
 
 import posixpath
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -31,6 +32,11 @@ class Part:
     def sort_key(self) -> str:
         """The start of its name, by which files are ordered. A rewritten file keeps it."""
         return self.name.rpartition("-")[0]
+
+    @property
+    def has_partition_columns(self) -> bool:
+        """Whether audiolake wrote it. Other Delta writers keep partition values in the log alone."""
+        return re.search(r"-[0-9a-f]{32}\.parquet$", self.path) is not None
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Splicer:
         self,
         snapshot: Snapshot,
         part: Part,
-        file: parquet.TableFile,
+        file: "parquet.TableFile",
         schema: pa.Schema,
         old_names: Mapping[str, str],
     ) -> None:

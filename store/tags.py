@@ -12,10 +12,10 @@ from dataclasses import asdict, dataclass
 from numbers import Real
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from audiolake.base.errors import AudiolakeError, DataError, UsageError
 from audiolake.base.files import storage
+from audiolake.base.lazy import pq
 
 FOLDER = "tags"
 SUBSET_FOLDER = "subsets"
@@ -173,13 +173,13 @@ def _read_subset(root: str, name: str) -> Subset:
         return _facts(file, name)
 
 
-def _facts(file: pq.ParquetFile, name: str) -> Subset:
+def _facts(file: "pq.ParquetFile", name: str) -> Subset:
     facts = json.loads(file.metadata.metadata[_FACTS])
     return Subset(name, int(facts["version"]), int(facts["rows"]), facts["fingerprint"])
 
 
 @contextmanager
-def _opened(root: str, name: str) -> Iterator[pq.ParquetFile]:
+def _opened(root: str, name: str) -> Iterator["pq.ParquetFile"]:
     with storage.open_file(_subset_path(root, name)) as file:
         try:
             yield pq.ParquetFile(file, page_checksum_verification=True)

@@ -7,99 +7,47 @@ import logging
 import os
 import signal
 import sys
-from importlib import import_module
-from typing import Annotated, Any
-
-import typer
-from typer.core import TyperGroup
+from typing import TYPE_CHECKING
 
 import audiolake as al
+from audiolake.base.lazy import LazyModule
 
-# The headings of --help, each with the commands of one module.
-TASKS = {
-    "Make a store": "importing",
-    "Ask about it": "asking",
-    "See and hear it": "exploring",
-    "Curate it": "curating",
-    "Cut long recordings": "cutting",
-    "Train on it": "planning",
-    "Take data out": "exporting",
-    "Look after versions and files": "upkeep",
-}
+if TYPE_CHECKING:
+    import typer
+else:
+    typer = LazyModule("typer")
+
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 KILLED_BY_SIGNAL = 128  # a shell's exit status is this plus the signal's number
 SIGPIPE = 13  # the `signal` module lacks it on Windows
 
 
-class CommandsByTask(TyperGroup):
-    """Lists the commands under the headings of TASKS, each with the whole first paragraph of its help."""
-
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        name_width = max(map(len, self.commands))
-        for task, module in TASKS.items():
-            lines = []
-            for name, command in typer.main.get_group(_commands_of(module)).commands.items():
-                first_paragraph = (command.help or "").partition("\n\n")[0]
-                lines.append((name.ljust(name_width), first_paragraph))
-            with formatter.section(task):
-                formatter.write_dl(lines)
-
-
-def _commands_of(module: str) -> typer.Typer:
-    commands: typer.Typer = import_module(f"audiolake.cli.{module}").app
-    return commands
-
-
-def make_app(wanted: str | None = None) -> typer.Typer:
-    """Return the program. If `wanted` names a command, it stops importing others once it has that one."""
-    app = typer.Typer(
-        cls=CommandsByTask,
-        callback=_options,
-        help="A speech corpus as a table: SQL over Parquet, audio in tar shards, "
-        "torch batches from any filter.",
-        epilog="Start with `audiolake demo`. Each command has its own --help, with an example.",
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
-    for module in sorted(TASKS.values()):  # so `asking` is first, whose commands are the shortest
-        commands = _commands_of(module)
-        app.add_typer(commands)
-        functions = [command.callback for command in commands.registered_commands]
-        if any(function and function.__name__ == wanted for function in functions):
-            break
-    return app
-
-
-def __getattr__(name: str) -> typer.Typer:
+def __getattr__(name: str) -> "typer.Typer":
     """Make `app`, the program with all its commands, only when it is asked for."""
     if name != "app":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from audiolake.cli.program import make_app
+
     return make_app()
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
-        from audiolake.audio import native
+def _run(arguments: list[str]) -> None:
+    """Run a command. A question without options needs no parser, which would take a third of its time."""
+    has_options = any(argument.startswith("-") for argument in arguments)
+    match arguments:
+        case ["info", store] if not has_options:
+            from audiolake.cli.answers import print_summary
 
-        typer.echo(f"audiolake {al.__version__}")
-        if native.core is None:
-            typer.echo(
-                "The native core is not built, so FLAC, WAV and arrays load more slowly. "
-                "Install a C compiler and Python's headers, then reinstall with pip's --no-cache-dir."
-            )
-        raise typer.Exit
+            print_summary(store, al.open(store).info())
+        case ["sql", store, query] if not has_options:
+            from audiolake.cli.answers import print_answer
 
+            print_answer(al.open(store).selection, query)
+        case _:
+            from audiolake.cli.program import make_app
 
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
-    ] = False,
-) -> None:
-    pass
+            make_app(arguments[0] if arguments else None)(prog_name="audiolake")
+    sys.exit(0)  # as the parser does
 
 
 def main() -> None:
@@ -114,7 +62,7 @@ def main() -> None:
     logger.addHandler(warnings)
     try:
         try:
-            make_app(sys.argv[1] if sys.argv[1:] else None)(prog_name="audiolake")
+            _run(sys.argv[1:])
         finally:
             sys.stdout.flush()
     except BrokenPipeError:

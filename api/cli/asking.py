@@ -7,10 +7,9 @@ import typer
 from typer import Argument, Option
 
 import audiolake as al
-from audiolake import side_tables
 from audiolake.base.errors import check_choice
-from audiolake.base.units import format_seconds
 from audiolake.cli import output
+from audiolake.cli.answers import print_answer, print_summary
 from audiolake.cli.options import (
     Json,
     Parameters,
@@ -22,8 +21,7 @@ from audiolake.cli.options import (
     selected,
     table_paths,
 )
-from audiolake.cli.tables import print_result, visible
-from audiolake.sql.query import answer
+from audiolake.cli.tables import print_result
 
 app = typer.Typer()
 PRINTERS = {
@@ -50,13 +48,8 @@ def info(
     summary = selected(store, version=version, where=where, table=table, parameter=parameter).info()
     if json:
         typer.echo(dumps(summary, ensure_ascii=False, indent=2))
-        return
-    duration = format_seconds(summary["seconds"])
-    typer.echo(f"{store}: {summary['rows']:,} rows, {duration}, version {summary['version']}")
-    width = max(map(len, summary["columns"]))
-    for name, kind in summary["columns"].items():
-        note = " (partitions the table)" if name in summary["partition_by"] else ""
-        typer.echo(visible(f"  {name:{width}}  {kind}{note}"))
+    else:
+        print_summary(store, summary)
 
 
 @app.command()
@@ -86,7 +79,7 @@ def sql(
 
         prompt.run(rows, paths, parameters, PRINTERS[format])
         return
-    answer(rows, query, side_tables.for_sql(rows, paths, [query]), parameters, PRINTERS[format])
+    print_answer(rows, query, paths, parameters, PRINTERS[format])
 
 
 @app.command()

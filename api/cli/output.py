@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from audiolake.base.lazy import pc
 from audiolake.sql import engine
 
 if TYPE_CHECKING:

@@ -68,7 +68,7 @@ def spliced(edit: Edit, file_bytes: int) -> Part | None:
         file_bytes: The usual size of a file's rows in memory.
     """
     may_move_rows = any(name in edit.before.partition_by for name in edit.columns)
-    if may_move_rows or not parquet.has_partition_columns(edit.part):  # or another program wrote it
+    if may_move_rows or not edit.part.has_partition_columns:  # or another program wrote it
         return None
     with parquet.opened(edit.before, edit.part) as file:
         splicer = Splicer(edit.before, edit.part, file, edit.schema, edit.old_names)
@@ -92,13 +92,13 @@ def spliced(edit: Edit, file_bytes: int) -> Part | None:
         return splicer.write(new_columns)
 
 
-def _group_rows(file: parquet.TableFile) -> list[range]:
+def _group_rows(file: "parquet.TableFile") -> list[range]:
     counts = (file.metadata.row_group(index).num_rows for index in range(file.num_row_groups))
     return [range(start, end) for start, end in pairwise(accumulate(counts, initial=0))]
 
 
 def _read(
-    edit: Edit, file: parquet.TableFile, group: int, names: list[str], unread: tuple[str, ...] = ()
+    edit: Edit, file: "parquet.TableFile", group: int, names: list[str], unread: tuple[str, ...] = ()
 ) -> pa.Table:
     """Return a row group's old values under their new names. New columns are null, as are the `unread`."""
     old_names = {
