@@ -16,7 +16,8 @@ from audiolake.base.errors import DataError, UsageError
 from audiolake.base.files import storage
 from audiolake.base.hashing import digest
 from audiolake.base.lazy import pc, pq
-from audiolake.store.parquet_thrift import LENGTH_BYTES, TAIL_BYTES, read_chunk_labels
+from audiolake.store import parquet_sums
+from audiolake.store.parquet_thrift import TAIL_BYTES, read_chunk_labels, read_footer, span_of, tail_size
 from audiolake.store.schema import conform, describe
 from audiolake.store.snapshot import TABLE_FOLDER, Part, Snapshot
 
@@ -28,6 +29,7 @@ READ_AHEAD = 1 << 16  # bytes, so that small columns share one request
 MAX_FOLDER_NAME = 200  # characters; a longer name keeps FOLDER_NAME_START of them, and a hash
 FOLDER_NAME_START = 160
 KEPT_DIGITS = 8  # of the 32 random ones in a file's name, when it is rewritten
+_PLAIN_LEAVES = {f"audio.{name}" for name in ("offset", "size", "frames", "total_frames", "checksum")}
 _UNREADABLE = (OSError, UnicodeError, pa.ArrowInvalid, pa.ArrowNotImplementedError)
 
 
@@ -72,7 +74,7 @@ def write(
     for values, rows in _partitions(table, partition_by):
         path = new_path(partition_by, values, place, replaces)
         with storage.create(storage.join(root, TABLE_FOLDER, path)) as file:
-            encode(rows, file, group_rows=_group_rows(rows))
+            _write_with_sums(file, encode(rows, group_rows=_group_rows(rows)))
             parts.append(Part(path, rows=len(rows), size=file.tell(), partition=values))
     return parts
 
@@ -96,21 +98,33 @@ def new_path(
     return "/".join([*folders, f"{place}-{random}.parquet"])
 
 
-def encode(table: pa.Table, file: BinaryIO | pa.NativeFile, *, group_rows: int) -> None:
-    """Write rows to an open file, as all of the table's files are written."""
-    # Columns such as `duration` are what queries scan most. They have too many values for a dictionary, and
-    # zstd saves little of them for a third of a query's time.
-    floats = {field.name for field in table.schema if pa.types.is_floating(field.type)}
+def encode(table: pa.Table, *, group_rows: int) -> memoryview:
+    """Return rows as a Parquet file, encoded as all of the table's files are."""
+    # Queries and loaders scan these numbers most. They have too many values for a dictionary, and zstd would
+    # save little of their size for a third of a scan's time.
     leaves = _leaf_paths(table.schema)
+    plain = {field.name for field in table.schema if pa.types.is_floating(field.type)} | _PLAIN_LEAVES
+    file = pa.BufferOutputStream()
     pq.write_table(
         table,
         file,
         row_group_size=group_rows,
-        use_dictionary=[leaf for leaf in leaves if leaf not in floats],
-        compression={leaf: "snappy" if leaf in floats else "zstd" for leaf in leaves},
+        use_dictionary=[leaf for leaf in leaves if leaf not in plain],
+        compression={leaf: "snappy" if leaf in plain else "zstd" for leaf in leaves},
         store_schema=False,
         write_page_checksum=True,
     )
+    return memoryview(file.getvalue())
+
+
+def _write_with_sums(file: BinaryIO, data: memoryview) -> None:
+    """Write a Parquet file, with checksums between its last chunk and its footer."""
+    end_of_chunks = len(data) - tail_size(data)
+    tail = bytes(data[end_of_chunks:])
+    spans = [span_of(entry) for group in read_footer(tail).row_groups for entry in group.columns]
+    sums = (parquet_sums.sum_of(data[span.start : span.stop], span.start) for span in spans)
+    file.write(data[:end_of_chunks])
+    file.write(parquet_sums.spell(sums, tail) + tail)
 
 
 @lru_cache(maxsize=16)
@@ -168,10 +182,12 @@ def _folder(name: str, value: str | None) -> str:
 if TYPE_CHECKING:
 
     class TableFile(pq.ParquetFile):
-        """An open file of the table: pyarrow's, to which `opened` has added two attributes."""
+        """An open file of the table: pyarrow's, to which `opened` has added these attributes."""
 
         partition: dict[str, str | None]  # the log's value of each partition column
+        source: pa.NativeFile
         tail: bytes  # from the start of the footer on
+        sums: list[parquet_sums.ChunkSum] | None  # None in a file of the first release, or of another program
 
 
 @contextmanager
@@ -181,7 +197,8 @@ def opened(snapshot: Snapshot, part: Part) -> Iterator["TableFile"]:
     try:
         source = storage.open_file(path, size=part.size, ahead=READ_AHEAD)
         file = cast("TableFile", pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True))
-        file.tail = _tail(source)
+        file.source = source
+        file.tail, file.sums = _tail_and_sums(file)
         _check_footer(file, part)
     except _UNREADABLE as error:
         raise damaged(path, error) from None
@@ -190,20 +207,28 @@ def opened(snapshot: Snapshot, part: Part) -> Iterator["TableFile"]:
         yield file
 
 
-def _tail(source: pa.NativeFile) -> bytes:
-    """Read the footer again. That of a remote file is usually still in the buffer."""
-    source.seek(-TAIL_BYTES, os.SEEK_END)
-    length = int.from_bytes(source.read(LENGTH_BYTES), "little")
-    source.seek(-TAIL_BYTES - length, os.SEEK_END)
-    return bytes(source.read(length + TAIL_BYTES))
+def _tail_and_sums(file: "TableFile") -> tuple[bytes, list[parquet_sums.ChunkSum] | None]:
+    """Read the footer again, with any checksums. That of a remote file is usually still in the buffer."""
+
+    def last_bytes(count: int) -> bytes:
+        file.source.seek(-min(count, file.source.size()), os.SEEK_END)
+        return bytes(file.source.read())
+
+    size = tail_size(last_bytes(TAIL_BYTES))
+    chunks = file.metadata.num_row_groups * file.metadata.num_columns
+    data = last_bytes(parquet_sums.size_for(chunks) + size)
+    tail = data[-size:]
+    return tail, parquet_sums.read(data[:-size], tail)
 
 
 def _check_footer(file: "TableFile", part: Part) -> None:
-    """Check a footer, which has no checksum, by comparing the facts that it states twice."""
+    """Check a footer against the log. If it has no checksum, also compare the facts that it states twice."""
     footer = file.metadata
     groups = [footer.row_group(i) for i in range(footer.num_row_groups)]
     if not sum(group.num_rows for group in groups) == footer.num_rows == part.rows:
         raise pa.ArrowInvalid(f"it does not have the {part.rows:,} rows that were written")
+    if file.sums:
+        return
     leaves = [(leaf.path, leaf.physical_type) for leaf in map(file.schema.column, range(footer.num_columns))]
     # A column whose name is damaged would read as null. pyarrow cannot be asked about the chunks, since it
     # ends the process if one does not fit the schema.

@@ -14,7 +14,7 @@ from audiolake.base.cache import Cache
 from audiolake.base.files import storage
 from audiolake.base.lazy import pc, pq
 from audiolake.base.tasks.pool import cores
-from audiolake.store import parquet
+from audiolake.store import parquet, parquet_sums
 from audiolake.store.rows import cache_prefix
 from audiolake.store.snapshot import Part, Snapshot
 
@@ -92,6 +92,7 @@ def _is_within(leaf: str, columns: Collection[str]) -> bool:
 
 
 def _check_pages(snapshot: Snapshot, part: Part, columns: Sequence[str]) -> None:
+    """Hash the columns' chunks. In a file without `parquet_sums`, decode them, which is much slower."""
     with parquet.opened(snapshot, part) as file:
         paths = [file.schema.column(i).path for i in range(len(file.schema))]
         leaves = [i for i, path in enumerate(paths) if _is_within(path, columns)]
@@ -99,14 +100,23 @@ def _check_pages(snapshot: Snapshot, part: Part, columns: Sequence[str]) -> None
             return
         try:
             for index in range(file.num_row_groups):
-                rows = file.reader.read_row_group(index, column_indices=leaves, use_threads=False)
-                _check_statistics(file.metadata.row_group(index), leaves, rows)
+                if file.sums:
+                    for leaf in leaves:
+                        _check_chunk(file.source, file.sums[index * len(paths) + leaf], paths[leaf])
+                else:
+                    rows = file.reader.read_row_group(index, column_indices=leaves, use_threads=False)
+                    _check_statistics(file.metadata.row_group(index), leaves, rows)
         except (OSError, ValueError, OverflowError, pa.ArrowException) as error:
             raise parquet.damaged(snapshot.locate(part), error) from None
 
 
+def _check_chunk(source: pa.NativeFile, chunk: parquet_sums.ChunkSum, name: str) -> None:
+    source.seek(chunk.offset)
+    parquet_sums.check(source.read(chunk.size), chunk, name)
+
+
 def _check_statistics(group: "pq.RowGroupMetaData", leaves: Sequence[int], rows: pa.Table) -> None:
-    """Compare the footer, which has no checksum, with the pages. Engines use it to skip rows."""
+    """Compare a footer that has no checksum with the pages. Engines use it to skip rows."""
     if len(rows) != group.num_rows:
         raise ValueError(f"a group of {group.num_rows:,} rows holds {len(rows):,}")
     while any(map(pa.types.is_struct, rows.schema.types)):

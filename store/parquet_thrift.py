@@ -150,6 +150,18 @@ def _chunks_by_group(footer: Struct) -> Iterator[list[Struct]]:
         yield [entry.meta_data for entry in group.columns or () if entry.meta_data]
 
 
+def span_of(entry: Struct) -> range:
+    """Return where a chunk's bytes lie in its file, given its entry in the footer."""
+    facts = entry.meta_data
+    start = facts.dictionary_page_offset or facts.data_page_offset
+    return range(start, start + facts.total_compressed_size)
+
+
+def tail_size(data: bytes | memoryview) -> int:
+    """Return how many bytes a file has from its footer's start on, given its last bytes."""
+    return int.from_bytes(data[-TAIL_BYTES : -len(MAGIC)], "little") + TAIL_BYTES
+
+
 def spell_footer(footer: Struct) -> bytes:
     """Return the bytes that end a file."""
     buffer = TMemoryBuffer()
@@ -164,8 +176,7 @@ def read_page_header(data: bytes, offset: int) -> tuple[Struct, int]:
 
 
 def _read_at_end(kind: _Kind, data: bytes) -> Struct:
-    length = int.from_bytes(data[-TAIL_BYTES : -len(MAGIC)], "little")
-    struct, _ = _read(kind, data, len(data) - TAIL_BYTES - length)
+    struct, _ = _read(kind, data, len(data) - tail_size(data))
     return struct
 
 

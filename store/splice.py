@@ -1,20 +1,21 @@
 """Making a Parquet file from another one's column chunks and some new ones, with the same rows.
 
 A chunk is one leaf of a column, such as `audio.path`, in one row group. Copying it takes a small part of the
-time that decoding and encoding it would. Its pages keep their checksums, which are checked on the way.
+time that decoding and encoding it would. It is checked on the way, and its pages keep their checksums.
 """
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 
 from audiolake.base.files import storage
-from audiolake.store import parquet, parquet_thrift
+from audiolake.store import parquet, parquet_sums, parquet_thrift
 from audiolake.store.counts import check_count
-from audiolake.store.parquet_thrift import MAGIC, TYPE_NAMES, Struct
+from audiolake.store.parquet_thrift import MAGIC, TYPE_NAMES, Struct, span_of
 from audiolake.store.schema import conform
 from audiolake.store.snapshot import TABLE_FOLDER, Part, Snapshot
 
@@ -60,6 +61,7 @@ class Splicer:
     ) -> None:
         self._snapshot, self._part, self._schema = snapshot, part, schema
         self._path = snapshot.locate(part)
+        self._old_sums = file.sums and {chunk.offset: chunk for chunk in file.sums}
         try:
             footer = parquet_thrift.read_footer(file.tail)
         except ValueError as error:
@@ -94,12 +96,16 @@ class Splicer:
         footer = copy(self._footer)
         with storage.create(storage.join(self._snapshot.root, TABLE_FOLDER, path)) as file:
             file.write(MAGIC)
+            sums: list[parquet_sums.ChunkSum] = []
             footer.row_groups = [
-                _append_group(file, group, self._chunks(group, new_columns(index)))
+                _append_group(file, group, self._chunks(group, new_columns(index)), sums)
                 for index, group in enumerate(self._groups)
             ]
             footer.num_rows = sum(group.num_rows for group in footer.row_groups)
-            file.write(parquet_thrift.spell_footer(footer))
+            tail = parquet_thrift.spell_footer(footer)
+            if self._old_sums:  # otherwise they would vouch for copied statistics that nothing has checked
+                file.write(parquet_sums.spell(sums, tail))
+            file.write(tail)
             return Part(path, rows=footer.num_rows, size=file.tell(), partition=self._part.partition)
 
     def _chunks(self, group: Struct, new: pa.Table) -> Iterator[_Chunk]:
@@ -121,15 +127,19 @@ class Splicer:
     def _copied_chunks(self, group: Struct, names: Iterable[str]) -> dict[str, list[_Chunk]]:
         """Read and check the chunks of these columns. An object store gets one request."""
         entries = {name: group.columns[self._old[name].leaves] for name in names}
-        spans = [_span(entry) for column in entries.values() for entry in column]
+        spans = [span_of(entry) for column in entries.values() for entry in column]
         first, last = min(span.start for span in spans), max(span.stop for span in spans)
         if not len(MAGIC) <= first < last <= self._part.size:
             raise ValueError("a column lies outside it")
         data = storage.read(self._path, first, last - first)
-        for column in entries.values():
-            for entry in column:
+        chunks = {name: _cut_out(column, data, first) for name, column in entries.items()}
+        for entry, own in chain.from_iterable(chunks.values()):
+            if self._old_sums:
+                leaf = ".".join(entry.meta_data.path_in_schema)
+                parquet_sums.check(own, self._old_sums[span_of(entry).start], leaf)
+            else:
                 _check_pages(entry, data, first)
-        return {name: _cut_out(column, data, first) for name, column in entries.items()}
+        return chunks
 
 
 def _columns(footer: Struct) -> dict[str, _Column]:
@@ -154,13 +164,6 @@ def _descendants(parent: Struct, elements: Iterator[Struct]) -> Iterator[Struct]
         yield from _descendants(child, elements)
 
 
-def _span(entry: Struct) -> range:
-    """Return where a chunk's bytes lie in its file."""
-    facts = entry.meta_data
-    start = facts.dictionary_page_offset or facts.data_page_offset
-    return range(start, start + facts.total_compressed_size)
-
-
 def _decoded_bytes(entry: Struct) -> int:
     facts = entry.meta_data
     text = facts.size_statistics.unencoded_byte_array_data_bytes if facts.size_statistics else None
@@ -176,7 +179,7 @@ def _check_pages(entry: Struct, data: bytes, first: int) -> None:
         entry: The chunk.
         data: The file's bytes, from the offset `first` on.
     """
-    span, name = _span(entry), ".".join(entry.meta_data.path_in_schema)
+    span, name = span_of(entry), ".".join(entry.meta_data.path_in_schema)
     position, end = span.start - first, span.stop - first
     values = 0
     while position < end:
@@ -195,15 +198,13 @@ def _check_pages(entry: Struct, data: bytes, first: int) -> None:
 def _cut_out(entries: Sequence[Struct], data: bytes, first: int) -> list[_Chunk]:
     """Find chunks in `data`, which is their file from the offset `first` on."""
     view = memoryview(data)
-    spans = zip(entries, map(_span, entries), strict=True)
+    spans = zip(entries, map(span_of, entries), strict=True)
     return [_Chunk(entry, view[span.start - first : span.stop - first]) for entry, span in spans]
 
 
 def _encoded(table: pa.Table) -> bytes:
     """Return a whole file that has these rows in one row group."""
-    sink = pa.BufferOutputStream()
-    parquet.encode(table, sink, group_rows=max(len(table), 1))
-    return bytes(sink.getvalue())
+    return bytes(parquet.encode(table, group_rows=max(len(table), 1)))
 
 
 def _new_chunks(table: pa.Table, rows: int) -> dict[str, list[_Chunk]]:
@@ -215,16 +216,22 @@ def _new_chunks(table: pa.Table, rows: int) -> dict[str, list[_Chunk]]:
     return {name: _cut_out(group.columns[each.leaves], data, 0) for name, each in _columns(footer).items()}
 
 
-def _append_group(file: BinaryIO, old: Struct, chunks: Iterable[_Chunk]) -> Struct:
-    """Write the chunks that replace the row group `old`, and return the new one's entry for the footer."""
+def _append_group(
+    file: BinaryIO, old: Struct, chunks: Iterable[_Chunk], sums: list[parquet_sums.ChunkSum]
+) -> Struct:
+    """Write the chunks that replace the row group `old`, and return the new one's entry for the footer.
+
+    Their checksums are added to `sums`.
+    """
     group = copy(old)
     group.columns, group.file_offset = [], file.tell()
     for entry, data in chunks:
-        shift = file.tell() - _span(entry).start
+        shift = file.tell() - span_of(entry).start
         entry.meta_data.data_page_offset += shift
         if entry.meta_data.dictionary_page_offset:
             entry.meta_data.dictionary_page_offset += shift
         entry.file_offset = 0  # which the format no longer uses
+        sums.append(parquet_sums.sum_of(data, file.tell()))
         file.write(data)
         group.columns.append(entry)
     group.total_compressed_size = file.tell() - group.file_offset

@@ -89,3 +89,12 @@ def store_without_audio(folder, records, **options):
     """Ingest records of `id`, `duration` and anything else, linked to audio that is never opened."""
     manifest = write_jsonl(folder / "rows.jsonl", ({"audio_filepath": "/absent.wav", **r} for r in records))
     return al.ingest(manifest, folder / "store", link=True, probe=False, jobs=1, **options)
+
+
+def without_sums(dataset):
+    """Make a dataset's files like the first release's, which hold no checksums before their footers."""
+    for path in map(Path, dataset.files()):
+        data = path.read_bytes()
+        assert data.count(b"ALSUMS01") == 1
+        path.write_bytes(data.replace(b"ALSUMS01", bytes(8)))
+    return dataset

@@ -80,6 +80,15 @@ def test_a_short_command_imports_only_what_it_needs(tmp_path):
         modules = imported(command, *arguments)
         assert "deltalake" in modules
         assert not modules & {"torch", "pandas", "polars", "audiolake.audio.decode", "audiolake.formats"}
+        assert not modules & {"typer", "pyarrow.compute", "pyarrow.parquet"}
+
+
+def test_a_question_without_options_is_answered_as_with_them(tmp_path):
+    store = store_without_audio(tmp_path, [{"id": "a", "duration": 1}]).path
+    questions = [("info", store), ("info", tmp_path / "missing"), ("info", "")]
+    questions += [("sql", store, text) for text in ("from manifest", "from nothing", "select $name", "")]
+    for arguments in questions:
+        assert cli(*arguments) == cli(*arguments, "--"), arguments
 
 
 def test_sql_output_keeps_text_and_a_mistake_lists_the_columns(tmp_path):

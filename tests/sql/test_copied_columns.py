@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
-from support import PROJECT, store_without_audio, write_audio
+from support import PROJECT, store_without_audio, without_sums, write_audio
 
 import audiolake as al
 from audiolake.sql.changes import edits, patch, transaction
@@ -56,7 +56,7 @@ def encoded(monkeypatch):
     def noting(table, *arguments, **options):
         if len(table):
             names.append(table.column_names)
-        encode(table, *arguments, **options)
+        return encode(table, *arguments, **options)
 
     monkeypatch.setattr(parquet, "encode", noting)
     return names
@@ -99,12 +99,12 @@ CHANGES = {  # each with what it does to an Arrow table, and the columns that it
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_the_new_file_is_the_one_that_pyarrow_would_write(store, encoded, name):
+def test_the_new_file_is_the_one_that_encoding_all_of_it_would_give(store, encoded, name):
     change, expect, to_encode = CHANGES[name]
     expected = expect(pq.read_table(store.files()[0]))
     whole = io.BytesIO()
-    options = {"compression": "zstd", "store_schema": False, "write_page_checksum": True}
-    pq.write_table(expected, whole, row_group_size=GROUP_ROWS, **options)
+    parquet._write_with_sums(whole, parquet.encode(expected, group_rows=GROUP_ROWS))
+    encoded.clear()
 
     (path,) = change(store).files()
 
@@ -163,8 +163,9 @@ def test_columns_and_fields_may_only_change_their_order(store):
     assert first_row() == ("t0", None, 1)
 
 
-def test_damage_in_a_copied_page_stops_the_change(store):
-    (path,) = store.files()
+@pytest.mark.parametrize("has_sums", [True, False])
+def test_damage_in_a_copied_page_stops_the_change(store, has_sums):
+    (path,) = (store if has_sums else without_sums(store)).files()
     group = pq.read_metadata(path).row_group(2)
     chunk = next(c for c in map(group.column, range(group.num_columns)) if c.path_in_schema == "text")
     data = bytearray(Path(path).read_bytes())
@@ -190,7 +191,7 @@ def checked_rows(snapshot, part):
 @pytest.mark.slow
 def test_no_flipped_bit_is_harder_to_see_in_the_copy(store):
     flips = 150
-    snapshot = store.selection.snapshot
+    snapshot = without_sums(store).selection.snapshot
     (part,) = snapshot.parts
     path = Path(snapshot.locate(part))
     sound, sound_rows = path.read_bytes(), checked_rows(snapshot, part)

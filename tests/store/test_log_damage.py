@@ -1,12 +1,13 @@
 """A damaged commit log is named, with a remedy that works, and nothing is deleted."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 from remedies import follow_remedy
-from support import PROJECT, cli, write_audio
+from support import PROJECT, cli, python, write_audio
 
 import audiolake as al
 from audiolake.base.errors import DataError
@@ -194,4 +195,25 @@ def test_opening_reads_no_entry_before_the_checkpoint(store, monkeypatch):
     paths, read = [], storage.read
     monkeypatch.setattr(storage, "read", lambda path, *span: paths.append(path) or read(path, *span))
     al.open(store)
-    assert {path for path in paths if path.endswith(".json")} == {str(entry(store, v)) for v in range(6, 10)}
+    assert {path for path in paths if path.endswith(".json")} == {str(entry(store, v)) for v in range(5, 10)}
+
+
+def test_a_store_that_is_opened_again_is_read_again_only_if_its_log_differs(store, original, monkeypatch):
+    reads, read = [], log._read
+    monkeypatch.setattr(log, "_read", lambda *arguments: reads.append(arguments) or read(*arguments))
+    assert rows(store) == rows(store) == original[2][9]
+    assert len(reads) == 1
+
+    for path in [entry(store, 7), entry(store, 5).with_suffix(".checkpoint.parquet")]:
+        data, before = path.read_bytes(), path.stat()
+        path.write_bytes(bytes(len(data)))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        with pytest.raises(DataError, match=path.name):
+            al.open(store)
+        path.write_bytes(data)
+        assert al.open(store).version == 9
+
+    python("import sys, audiolake; audiolake.open(sys.argv[1]).delete(\"id = 'c1'\")", store)
+    assert "c1" not in al.open(store)["id"]
+    entry(store, 10).unlink()
+    assert rows(store) == original[2][9]

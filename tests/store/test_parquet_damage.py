@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
-from support import store_without_audio
+from support import store_without_audio, without_sums
 
 import audiolake as al
-from audiolake.store import parquet
+from audiolake.store import parquet, parquet_check
 
 pytestmark = pytest.mark.slow
 
@@ -50,8 +50,13 @@ def test_partition_values_come_from_the_log(tmp_path, operation, extra):
     assert ds.sql("select id, language, fold from manifest order by id").equals(expected)
 
 
+@pytest.fixture(params=["with sums", "without sums"])
+def store(request, sound_store):
+    return sound_store if request.param == "with sums" else without_sums(sound_store)
+
+
 @pytest.fixture
-def store(tmp_path, monkeypatch):
+def sound_store(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "GROUP_ROWS", 50)
     records = [{"id": f"u{n}", "duration": 1 + n / 7, "n": 1000 + n, "text": f"t {n}"} for n in range(100)]
     return store_without_audio(tmp_path, records).update(day=f"'{date(2020, 1, 1)}'::date + n::int")
@@ -128,8 +133,32 @@ def test_statistics_that_do_not_fit_the_schema_do_not_end_the_process(store):
         store.selection.check()
 
 
-def test_a_damaged_query_result_is_noticed(store):
-    result = store.query("from manifest")
+@pytest.mark.parametrize("version", [1, None], ids=["encoded", "copied"])
+def test_with_sums_a_flipped_bit_is_noticed_in_every_byte_that_a_reader_uses(sound_store, version):
+    snapshot = al.open(sound_store.path, version).selection.snapshot
+    (part,) = snapshot.parts
+    path = snapshot.locate(part)
+    unnoticed = []
+    offsets = range(0, part.size, 7)
+    for offset in offsets:
+        flip(path, offset, 1 << offset % 8)
+        with suppress(al.DataError):
+            parquet_check._check_pages(snapshot, part, snapshot.schema.names)
+            unnoticed.append(offset)
+        flip(path, offset, 1 << offset % 8)
+    mark = Path(path).read_bytes().index(b"ALSUMS01")  # without which the columns are decoded instead
+    assert unnoticed == [offset for offset in offsets if offset < len(b"PAR1") or mark <= offset < mark + 8]
+
+
+def test_a_copy_does_not_vouch_for_statistics_that_nothing_has_checked(sound_store):
+    (path,) = without_sums(sound_store).files()
+    flip(path, Path(path).read_bytes().rindex(b"t 99"), 64)
+    with pytest.raises(al.DataError, match="statistics of 'words'"):
+        sound_store.rename(text="words").selection.check()
+
+
+def test_a_damaged_query_result_is_noticed(sound_store):
+    result = sound_store.query("from manifest")
     flip(result.files()[0], 40)
     with pytest.raises(al.DataError, match="damaged"):
         result.selection.check(["duration"])
