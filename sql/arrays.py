@@ -16,12 +16,13 @@ Builder = Callable[[], Iterable[np.ndarray]]
 _TRAILER = 8  # bytes: the array's length, which shows whether an entry was cut short
 
 
-def shared(key: str | None, dtype: type, build: Builder) -> np.ndarray:
+def shared(key: str | None, dtype: type, build: Builder, length: int | None = None) -> np.ndarray:
     """Return the concatenation of `build()`, from the cache if it is there.
 
     Args:
         key: Names the array's contents. With None, the array is built every time.
         build: Yields the array in pieces.
+        length: The array's, if it is known. It then goes straight into the cache, without a temporary copy.
     """
     if key is None:
         with _written(dtype, build) as file:
@@ -32,6 +33,9 @@ def shared(key: str | None, dtype: type, build: Builder) -> np.ndarray:
         return cached
     with cache.building(name):
         cached = _load(cache, name, dtype)  # another process may have built it while this one waited
+        if cached is None and length is not None:
+            cache.put(name, length * np.dtype(dtype).itemsize, lambda entry: _write(entry, dtype, build))
+            cached = _load(cache, name, dtype)
         if cached is not None:
             return cached
         with _written(dtype, build) as file:
@@ -51,14 +55,18 @@ def _load(cache: Cache, name: str, dtype: type) -> np.ndarray | None:
 
 @contextmanager
 def _written(dtype: type, build: Builder) -> Iterator[IO[bytes]]:
-    """Write the array and its trailer to a temporary file."""
+    """Write the array to a temporary file."""
     with _scratch() as file:
-        count = 0
-        for piece in build():
-            file.write(np.ascontiguousarray(piece, dtype).data)
-            count += len(piece)
-        file.write(count.to_bytes(_TRAILER))
+        _write(file, dtype, build)
         yield file
+
+
+def _write(file: IO[bytes], dtype: type, build: Builder) -> None:
+    count = 0
+    for piece in build():
+        file.write(np.ascontiguousarray(piece, dtype).data)
+        count += len(piece)
+    file.write(count.to_bytes(_TRAILER))
 
 
 def _size(file: IO[bytes]) -> int:

@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
+import pyarrow as pa
+
 from audiolake.base.files import storage
 
 if TYPE_CHECKING:
@@ -40,7 +42,7 @@ class Database:
     Attributes:
         is_vouched_for: Set by its present user, whose SQL only read what it was given.
         is_altered: Set once it has a setting, function or file system that the next user must not meet.
-        has_columns: For a SELECT of noted files and a schema, whether the one gives the other.
+        schemas: The columns of each SELECT of noted files.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -49,7 +51,7 @@ class Database:
         self.limits = limits
         self.is_vouched_for = False
         self.is_altered = False
-        self.has_columns: dict[tuple[str, bytes], bool] = {}
+        self.schemas: dict[str, pa.Schema] = {}
         self._time_zone = time_zone()
         self._stamps: dict[str, tuple[int, ...] | None] = {}
         self._spill = os.path.join(tempfile.gettempdir(), f"audiolake-{uuid.uuid4().hex}")

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -15,6 +14,7 @@ import pyarrow as pa
 
 from audiolake.base.errors import AudiolakeError, DataError, QueryError
 from audiolake.base.files import storage
+from audiolake.base.tasks import background
 from audiolake.base.tasks.pool import cores
 from audiolake.base.units import parse_size
 from audiolake.sql import databases, functions
@@ -188,7 +188,7 @@ def interruptibly(connection: "Connection", work: Callable[[], Result]) -> Resul
                 future.set_exception(error)
 
     try:
-        threading.Thread(target=do_work, daemon=True).start()
+        background.start(do_work)
         while not future.done():
             wait([future], timeout=POLL_SECONDS)
     finally:
@@ -284,9 +284,13 @@ def scan(connection: "Connection", snapshot: Snapshot, parts: Sequence[Part], po
         selects = [_select([file], from_log, position, index="0", row=row_number) for file in files]
     else:
         selects = [_select(files, from_log, position, index="file_index::BIGINT", row="file_row_number")]
-    if not are_ours or len(selects) > 1 or not _has_columns(connection, selects[0], snapshot.schema):
+    given = _schema_given_by(connection, selects[0]) if are_ours and len(selects) == 1 else pa.schema([])
+    types = dict(zip(given.names, given.types, strict=True))
+    if any(types.get(field.name) != field.type for field in snapshot.schema):
         # An empty table brings the columns and struct fields that none of these files has yet.
         selects.insert(0, _no_rows(connection, snapshot.schema, position))
+    elif given.names == names:
+        return selects[0]
     return f"SELECT {', '.join(map(quote_name, names))} FROM ({' UNION ALL BY NAME '.join(selects)})"
 
 
@@ -295,14 +299,12 @@ def _no_rows(connection: "Connection", schema: pa.Schema, position: str = "") ->
     return f"SELECT *{further} FROM {empty(connection, schema)}"
 
 
-def _has_columns(connection: "Connection", select: str, schema: pa.Schema) -> bool:
-    """Tell whether a SELECT gives each of the columns, with exactly its type."""
-    known = _databases[connection].has_columns if connection in _databases else {}
-    question = select, schema.serialize().to_pybytes()
-    if question not in known:
-        given = {field.name: field.type for field in schema_of(connection.sql(select))}
-        known[question] = all(field.name in given and given[field.name] == field.type for field in schema)
-    return known[question]
+def _schema_given_by(connection: "Connection", select: str) -> pa.Schema:
+    """Return the columns of a SELECT of the table's files. A database that is kept remembers them."""
+    known = _databases[connection].schemas if connection in _databases else {}
+    if select not in known:
+        known[select] = schema_of(connection.sql(select))
+    return known[select]
 
 
 class _File(NamedTuple):

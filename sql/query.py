@@ -1,10 +1,14 @@
 """Questions: SQL over a selection, and the summary that `info` prints."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
+from audiolake.base.files import storage
 from audiolake.sql import engine, pruning, subqueries
 from audiolake.sql.parameters import Parameters, bind
 from audiolake.sql.selection import Selection, check_table_names
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation as Relation
 
 Result = TypeVar("Result")
+SMALL_TABLE_FILES = 16  # whose durations are read sooner than DuckDB starts
 logger = logging.getLogger("audiolake")
 
 
@@ -103,9 +108,7 @@ def rows_of(connection: "Connection", query: str) -> "Relation | None":
 def summary(selection: Selection) -> dict[str, Any]:
     """Return how many rows and seconds there are, and how the table is laid out."""
     snapshot = selection.snapshot
-    totals = "SELECT count(*), coalesce(fsum(duration), 0) FROM manifest"
-    with selection.connect(totals) as connection:
-        rows, seconds = engine.one_row(connection, totals)
+    rows, seconds = _rows_and_seconds(selection)
     return {
         "path": snapshot.root,
         "version": snapshot.version,
@@ -115,3 +118,16 @@ def summary(selection: Selection) -> dict[str, Any]:
         "partition_by": list(snapshot.partition_by),
         "files": len(snapshot.parts),
     }
+
+
+def _rows_and_seconds(selection: Selection) -> tuple[int, float]:
+    snapshot = selection.snapshot
+    is_small = len(snapshot.parts) <= SMALL_TABLE_FILES and not storage.is_remote(snapshot.root)
+    if is_small and selection.parent is None and not snapshot.sources:
+        chunks = (chunk for table in selection.tables(["duration"]) for chunk in table["duration"].chunks)
+        known = (chunk.drop_null() if chunk.null_count else chunk for chunk in chunks)
+        # Not `to_numpy`, which imports pandas.
+        return snapshot.rows, math.fsum(np.from_dlpack(chunk).sum() for chunk in known)
+    totals = "SELECT count(*), coalesce(fsum(duration), 0) FROM manifest"
+    with selection.connect(totals) as connection:
+        return engine.one_row(connection, totals)

@@ -216,7 +216,8 @@ class Selection:
         known = self._known_numbers(expression) if self._known_numbers else None
         if known is not None:
             return known
-        return arrays.shared(self.key and digest(self.key, "numbers", expression), np.float64, build)
+        key = self.key and digest(self.key, "numbers", expression)
+        return arrays.shared(key, np.float64, build, length=len(self))
 
     def distinct(self, expression: str) -> list[int]:
         """Return the sorted values of a whole-number expression that is never null, cached like `numbers`."""

@@ -81,7 +81,7 @@ class Blocks:
         self._block_bytes = block_bytes
         # One number for each row, in the order of storage. See `_pack`.
         columns = _columns_read(source)
-        self._stored = source.shared(("stored", columns), np.int64, self._sort_by_storage)
+        self._stored = source.shared(("stored", columns), np.int64, self._sort_by_storage, length=source.rows)
         starts = source.shared(("blocks", columns, block_bytes), np.int64, self._find_block_starts)
         self._bounds = np.append(starts, source.rows)
         self._block_count = len(starts)

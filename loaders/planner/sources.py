@@ -180,13 +180,16 @@ class SourceStream:
                 return self.id_of(chunk.start + int(differs.argmax()))
         return None
 
-    def shared(self, name: object, dtype: type, build: arrays.Builder) -> np.ndarray:
+    def shared(
+        self, name: object, dtype: type, build: arrays.Builder, length: int | None = None
+    ) -> np.ndarray:
         """Return an array that is derived from the kept rows. The ranks of one machine build it only once.
 
         Args:
             name: Tells this array from the source's others.
             dtype: The type of its elements.
             build: Yields the array in pieces.
+            length: The array's, if it is known.
         """
         settings = self.budget.settings
         key = self.selection.key and digest(
@@ -207,7 +210,7 @@ class SourceStream:
             self.budget.most_tokens,
             settings.token_budget.length if settings.token_budget else None,
         )
-        return arrays.shared(key, dtype, build)
+        return arrays.shared(key, dtype, build, length)
 
     def _row(self, index: int, column: str) -> dict[str, Any]:
         position = int(self.selection.positions_of(np.array([index]))[0])

@@ -85,7 +85,9 @@ class _Runs:
         cuts = np.flatnonzero(goes_back) + 1
         if len(self._runs) + len(cuts) > min(1 + stop // ROWS_PER_RUN, MAX_RUNS):
             return False
-        is_same_file = _holds(pc.equal(paths[1:], paths[:-1])) & (offsets[1:] == offsets[:-1])
+        is_same_file = offsets[1:] == offsets[:-1]
+        if is_same_file.any():
+            is_same_file &= _holds(pc.equal(paths[1:], paths[:-1]))
         self._starts_file[start + 1 : stop] = ~is_same_file
 
         def place(row: int) -> Place:

@@ -80,7 +80,11 @@ def test_a_short_command_imports_only_what_it_needs(tmp_path):
         modules = imported(command, *arguments)
         assert "deltalake" in modules
         assert not modules & {"torch", "pandas", "polars", "audiolake.audio.decode", "audiolake.formats"}
-        assert not modules & {"typer", "pyarrow.compute", "pyarrow.parquet"}
+        assert not modules & {
+            "typer",
+            "pyarrow.compute",
+            "duckdb" if "info" in arguments else "pyarrow.parquet",
+        }
 
 
 def test_a_question_without_options_is_answered_as_with_them(tmp_path):
