@@ -25,7 +25,7 @@ from audiolake.store.clips import Channels
 from audiolake.store.schema import ARRAY, AUDIO
 
 Fields = Mapping[str, pa.Array]
-STAGED_SAMPLES = 1 << 19  # that are decoded at a time before they are resampled, unless one row has more
+STAGED_SAMPLES = 1 << 20  # that are decoded at a time before they are resampled, unless one row has more
 MAX_STAGED_ROWS = 16  # each costs the resampler buffers of its own
 MIN_FILL = 0.9  # of a staged row's width, since its padding is resampled too
 
@@ -116,13 +116,14 @@ def _fill_resampled(row_roots: tuple[bytes, ...], request: _Request, column: Pad
     rates, counts = column.fields["sample_rate"].to_pylist(), column.fields["frames"].to_pylist()
     left = [row for row, flag in enumerate(request.is_filled) if not flag and rates[row] != target_rate]
     channels = request.padded.shape[1]
+    stage = np.empty(max([STAGED_SAMPLES, *(channels * counts[row] for row in left)]), np.float32)
     for rows in _alike_rows(left, rates, counts, STAGED_SAMPLES // channels):
         rate, width = rates[rows[0]], counts[rows[0]]
         staged = request._replace(
             numbers=array("i", rows).tobytes(),
             held=request.held and tuple(request.held[row] for row in rows),
             wish=(rate, *choice_of_channels),
-            padded=np.empty((len(rows), channels, width), np.float32),
+            padded=stage[: len(rows) * channels * width].reshape(len(rows), channels, width),
             is_filled=bytearray(len(rows)),
         )
         _call_core(tuple(row_roots[row] for row in rows), staged)
