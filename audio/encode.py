@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from audiolake.audio.codecs import sound_files
 from audiolake.audio.decode import Decoder
 from audiolake.audio.probe import AudioInfo
 from audiolake.audio.resample import resample_blocks
@@ -200,7 +201,10 @@ def _write(file: IO[bytes], blocks: Iterable[np.ndarray], encoding: _Encoding) -
         options = {"format": codec.upper(), "subtype": f"PCM_{pcm_bits}"}
     frames = 0
     try:
-        with soundfile.SoundFile(file, "w", samplerate=rate, channels=channels, **options) as out:
+        with (
+            sound_files.Output(file) as output,
+            soundfile.SoundFile(output, "w", samplerate=rate, channels=channels, **options) as out,
+        ):
             for block in blocks:
                 out.write(_quantised(block, pcm_bits) if pcm_bits else block)
                 frames += len(block)

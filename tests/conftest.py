@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 
@@ -58,6 +59,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("azure"))
         if SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Keep Python's searches for garbage away from the libraries and tests that are now loaded for good."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

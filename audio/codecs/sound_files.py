@@ -1,10 +1,10 @@
 """Opening a file with libsndfile, through soundfile."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import IO, Any, Self
 
 from audiolake.base.errors import AudioError
 from audiolake.base.files.blob import Blob, BlobFile
@@ -34,6 +34,37 @@ def opened(blob: Blob, format: str, *, copied: bool = False) -> Iterator[Any]:
     except soundfile.LibsndfileError as error:
         cause = error.error_string.removeprefix("Error : ").rstrip(".")
         raise AudioError(f"the {format} file is cut short or damaged ({cause})") from None
+
+
+class Output:
+    """A file for libsndfile to write to. It cannot pass an error on, so `with` raises the first one."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._error: OSError | None = None
+
+    def write(self, data: bytes) -> int:
+        return self._tried(lambda: self._file.write(data))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._tried(lambda: self._file.seek(offset, whence))
+
+    def tell(self) -> int:
+        return self._tried(self._file.tell)
+
+    def _tried(self, step: Callable[[], int]) -> int:
+        try:
+            return step()
+        except OSError as error:
+            self._error = self._error or error
+            return 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._error:
+            raise self._error from None
 
 
 @contextmanager

@@ -59,8 +59,10 @@ class Block(NamedTuple):
 
 
 def count_lines(data: bytes) -> int:
-    is_line_feed = np.frombuffer(data, np.uint8) == ord("\n")
-    return int(np.count_nonzero(is_line_feed))  # several times faster than `bytes.count`, and free of the GIL
+    """Count line feeds, several times faster than `bytes.count`, and free of the GIL."""
+    step = 1 << 20  # so that the comparison's result needs no fresh pages
+    octets = np.frombuffer(data, np.uint8)
+    return sum(int(np.count_nonzero(octets[at : at + step] == ord("\n"))) for at in range(0, len(data), step))
 
 
 def compression(path: str) -> str | None:

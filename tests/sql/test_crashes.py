@@ -109,6 +109,20 @@ def test_a_full_disk_leaves_the_old_version_or_the_new(small, tmp_path, operatio
     assert contents(store) == old
 
 
+@pytest.mark.parametrize("options", [["--codec", "flac"], ["--sample-rate", "16000"]], ids=" ".join)
+def test_a_disk_that_fills_while_audio_is_encoded_gets_our_message(tmp_path, options):
+    write_audio(tmp_path / "a.wav", 60)
+    program = "import sys; sys.dont_write_bytecode = True; from audiolake.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", program, "ingest", tmp_path / "a.wav", tmp_path / "store", *options],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)),
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+    assert "no room to ingest" in done.stderr
+
+
 def test_an_interrupted_ingest_keeps_its_shards_and_a_finished_one_changes_nothing(tmp_path):
     for i in range(12):
         write_audio(tmp_path / f"in/{i}.wav", seed=i)
