@@ -1,5 +1,6 @@
 """Opening a file with libsndfile, through soundfile."""
 
+import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -41,7 +42,7 @@ class Output:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._error: OSError | None = None
+        self._errno: int | None = None
 
     def write(self, data: bytes) -> int:
         return self._tried(lambda: self._file.write(data))
@@ -56,15 +57,15 @@ class Output:
         try:
             return step()
         except OSError as error:
-            self._error = self._error or error
+            self._errno = self._errno or error.errno or errno.EIO
             return 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._error:
-            raise self._error from None
+        if self._errno:
+            raise OSError(self._errno, os.strerror(self._errno), self._file.name) from None
 
 
 @contextmanager

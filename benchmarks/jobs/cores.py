@@ -42,7 +42,7 @@ def measure(bench: Bench) -> dict[str, Any]:
         for version in bench.versions:
             name = f"{version.name}: {work}"
             entries = {f"{name} on {n}": _entries(bench, version, n)[work] for n in (1, 2)}
-            results[name] = bench.compare(entries, answer, repeats=1)
+            results[name] = bench.compare(entries, answer, repeats=3)
     return results
 
 

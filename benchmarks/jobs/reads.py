@@ -57,17 +57,19 @@ def measure(bench: Bench) -> dict[str, Trials]:
     store = Packed(bench.work, small).store()
     results = {}
     if bench.size.fresh_processes:
+        info = ["-m", "audiolake", "info", str(store)]
         count = ["sql", str(store), "select count(*) from manifest"]
         results = {
             "`import audiolake`": compare(command, ["-c", "import audiolake; print('done')"], "done"),
-            "`audiolake info`": compare(command, ["-m", "audiolake", "info", str(store)], f"{small:,} rows"),
+            "`audiolake info`": compare(command, info, f"{small:,} rows"),
+            "`audiolake info --json`": compare(command, [*info, "--json"], f'"rows": {small}'),
             "`audiolake sql`, a count": compare(command, ["-m", "audiolake", *count], str(small)),
         }
     tones = Packed(bench.work, medium, has_tones=True)
     ids = [f"utt-{row:09d}" for row in tones.readable_rows()]
     rows = [[id, TONE_FRAMES] for id in ids]
     return results | {
-        f"{len(ids)} gets among {medium:,} rows": compare(get, tones.store(), ids, expected=rows, repeats=2),
+        f"{len(ids)} gets among {medium:,} rows": compare(get, tones.store(), ids, expected=rows, repeats=3),
         f"A blend of {DIALECTS} values, {small:,} rows": same_first_batch(store, "dialect", "global"),
         f"Blocks of {large:,} rows": same_first_batch(Packed(bench.work, large).store(), None, "blocks"),
     }

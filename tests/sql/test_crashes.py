@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -120,7 +121,8 @@ def test_a_disk_that_fills_while_audio_is_encoded_gets_our_message(tmp_path, opt
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)),
     )
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
-    assert "no room to ingest" in done.stderr
+    (message,) = done.stderr.splitlines()
+    assert "File too large" in message and tempfile.gettempdir() in message
 
 
 def test_an_interrupted_ingest_keeps_its_shards_and_a_finished_one_changes_nothing(tmp_path):
