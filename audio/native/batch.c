@@ -5,8 +5,8 @@
 #include "opus.h"
 #include "wav.h"
 
-#define CACHE_BYTES                                                                                          \
-    (8 << 20) /* about the most of a column that is still in a cache when it has been filled */
+/* About the most of a column that is still in a cache when it has been filled. */
+#define CACHE_BYTES (8 << 20)
 
 typedef struct {
     FileReader files;

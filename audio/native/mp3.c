@@ -16,11 +16,10 @@
 #define PAIRS_AT 12 /* in a record */
 #define LANES 8     /* sums that are kept apart, so that compilers can vectorise them */
 
-/* FFmpeg and mpg123 differ by up to 2.4e-5 times a granule's root mean square. Louder clips stay with FFmpeg.
- */
+/* FFmpeg and mpg123 differ by up to 2.4e-5 times a granule's root mean square. Louder clips stay with FFmpeg,
+ * and are given up soon, since the level is judged after each piece. */
 #define MAX_LEVEL 0.4
-#define PIECE_GRANULES                                                                                       \
-    8 /* that are decoded before their level is judged, so that a loud clip is given up soon */
+#define PIECE_GRANULES 8
 
 enum { ID3_HEADER_BYTES = 10, ID3_HAS_FOOTER = 0x10, ID3V1_BYTES = 128, APE_HEADER_BYTES = 32 };
 enum { LAST_XING_AT = 40, VBRI_AT = 36 };                           /* in a file's first frame */

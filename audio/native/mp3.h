@@ -1,6 +1,4 @@
-/* Checking an mp3's frames, and decoding them with the system's libmpg123. audio/codecs/plain_mp3.py says
- * why.
- */
+/* Checking an mp3's frames, for the system's libmpg123. audio/codecs/plain_mp3.py says why. */
 #pragma once
 
 #include "common.h"

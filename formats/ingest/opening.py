@@ -153,9 +153,11 @@ def _scratch_errors() -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:
-        if not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        name = getattr(error, "sqlite_errorname", "")
+        if not name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             raise
-        raise OSError(errno.EIO, str(error), tempfile.gettempdir()) from None
+        number = errno.ENOSPC if name == "SQLITE_FULL" else errno.EIO
+        raise OSError(number, str(error), tempfile.gettempdir()) from None
 
 
 class _MountingPool(Pool):

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from audiolake.base.arrow import is_list
 from audiolake.base.errors import AudioError, UsageError, WorkerError
-from audiolake.base.files import storage
 from audiolake.base.files.blob import Blob
 from audiolake.base.units import to_frames
 from audiolake.loaders.delivery import (
@@ -445,9 +444,7 @@ def already_fetched(root: str, audio: Audio) -> Blob | None:
 
 def _read_ahead(raw: RawBatch, root: str, pointer: Audio | Pointer) -> Blob | None:
     """Return the file that a pointer names, if it has been fetched and checked already."""
-    if not raw.blobs:
-        return None
-    return raw.blobs.get((storage.join(root, pointer["path"]), pointer["offset"] or 0))
+    return raw.fetched(root, pointer["path"], pointer["offset"])
 
 
 class _UnreadableClip(Exception):

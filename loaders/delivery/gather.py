@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from audiolake.base.arrow import as_array
+from audiolake.base.files import storage
 from audiolake.base.files.blob import Blob
 from audiolake.loaders.delivery.batch_spec import constant_columns, stored_columns
 from audiolake.loaders.planner.mixture import Mixture
@@ -35,6 +36,10 @@ class RawBatch:
     tokens: np.ndarray | None = None  # in a pack, each row's length
     partners: dict[str, "RawBatch"] = field(default_factory=dict)  # by label; their audio is in `blobs` too
     indices: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # each row's, in its source
+
+    def fetched(self, root: str, path: str, offset: int | None) -> Blob | None:
+        """Return the file that a pointer of the store `root` names, if it was read ahead and checked."""
+        return self.blobs.get((storage.join(root, path), offset or 0)) if self.blobs else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Send a worker process only what it needs. The place stays with the main process."""

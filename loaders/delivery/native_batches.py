@@ -17,7 +17,6 @@ from audiolake.audio import native
 from audiolake.audio.resample import resample_padded
 from audiolake.base.arrow import fields_of
 from audiolake.base.errors import AudioError
-from audiolake.base.files import storage
 from audiolake.base.files.blob import Bytes
 from audiolake.loaders.delivery.gather import RawBatch
 from audiolake.store.arrays import Layout
@@ -98,11 +97,12 @@ def _request(raw: RawBatch, roots: Sequence[str], column: PaddedColumn, is_fille
     held = _held_files(raw, roots, column.fields)
     if isinstance(layout, Layout):
         time_axis = -1 if layout.time_axis is None else layout.time_axis
-        return _Request(
-            False, fields, b"", held, (layout.dtype, time_axis, layout.rate or 0), values, is_filled
-        )
-    wish = (layout.rate, layout.channels == "mono", bytes(_listed(layout.channels)))
-    return _Request(True, fields, b"", held, wish, values if values.ndim == 3 else values[:, None], is_filled)
+        wish: Any = (layout.dtype, time_axis, layout.rate or 0)
+    else:
+        wish = (layout.rate, layout.channels == "mono", bytes(_listed(layout.channels)))
+        values = values if values.ndim == 3 else values[:, None]
+    is_audio = isinstance(layout, AudioLayout)
+    return _Request(is_audio, fields, numbers=b"", held=held, wish=wish, padded=values, is_filled=is_filled)
 
 
 def _call_core(row_roots: tuple[bytes, ...], *requests: _Request) -> None:
@@ -184,7 +184,5 @@ def _held_files(raw: RawBatch, roots: Sequence[str], fields: Fields) -> tuple[By
     if not raw.blobs:
         return ()
     places = zip(raw.sources.tolist(), fields["path"].to_pylist(), fields["offset"].to_pylist(), strict=True)
-    blobs = (
-        path and raw.blobs.get((storage.join(roots[source], path), at or 0)) for source, path, at in places
-    )
+    blobs = (path and raw.fetched(roots[source], path, at) for source, path, at in places)
     return tuple(blob.whole() if blob else None for blob in blobs)

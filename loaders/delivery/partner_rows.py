@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from audiolake.base.errors import AudioError, DataError, check_choice
-from audiolake.base.files import storage
 from audiolake.loaders.delivery import crops
 from audiolake.loaders.delivery.batch_spec import BatchSpec
 from audiolake.loaders.delivery.gather import RawBatch
@@ -79,7 +78,7 @@ class PartnerRow:
         audio = self.values[column]
         if audio is None:
             return Excerpt(crops.no_samples(channels), 0.0)
-        blob = self._raw.blobs.get((storage.join(self._root, audio["path"]), audio["offset"] or 0))
+        blob = self._raw.fetched(self._root, audio["path"], audio["offset"])
         try:
             clip = Clip(self._root, audio, cropped=frames is not None, blob=blob)
             start = Fraction(0)

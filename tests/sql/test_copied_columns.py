@@ -112,6 +112,19 @@ def test_the_new_file_is_the_one_that_encoding_all_of_it_would_give(store, encod
     assert Path(path).read_bytes() == whole.getvalue()
 
 
+def test_every_column_is_compressed_whatever_its_name_and_type(store):
+    group = pq.read_metadata(store.files()[0]).row_group(0)
+    codecs = {
+        chunk.path_in_schema: chunk.compression for chunk in map(group.column, range(group.num_columns))
+    }
+    assert set(codecs.values()) == {"ZSTD", "SNAPPY"}
+    assert [codecs[leaf] for leaf in ("single", "audio.size", "a.b é.list.element.y")] == [
+        "SNAPPY",
+        "SNAPPY",
+        "ZSTD",
+    ]
+
+
 @pytest.mark.slow
 def test_three_readers_and_the_log_agree_after_many_changes(store):
     expected = pq.read_table(store.files()[0])
