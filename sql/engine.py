@@ -146,6 +146,8 @@ def _translate(error: Exception, schema: pa.Schema | None, served: "Served | Non
     message = served.reveal(str(error).strip()) if served else str(error).strip()
     if message.startswith("Out of Memory"):
         return DataError(f"{message.splitlines()[0]}\nAllow more with, say, AUDIOLAKE_SQL_MEMORY=8GB.")
+    if "TProtocolException" in message:  # DuckDB does not say which file it was reading
+        return DataError(f"A Parquet file is damaged ({message}).\nIf it is the store's, `verify` names it.")
     is_unreadable = ".parquet" in message and message.startswith("Invalid Input")
     if message.startswith("IO Error") or is_unreadable or "file is likely corrupted" in message:
         return DataError(f"{message}\nCheck that the file is there and whole.")

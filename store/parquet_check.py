@@ -98,6 +98,8 @@ def _check_pages(snapshot: Snapshot, part: Part, columns: Sequence[str]) -> None
         leaves = [i for i, path in enumerate(paths) if _is_within(path, columns)]
         if not leaves:
             return
+        # Nothing is skipped by the values in a list.
+        flat_leaves = [leaf for leaf in leaves if not file.schema.column(leaf).max_repetition_level]
         try:
             for index in range(file.num_row_groups):
                 if file.sums:
@@ -105,7 +107,7 @@ def _check_pages(snapshot: Snapshot, part: Part, columns: Sequence[str]) -> None
                         _check_chunk(file.source, file.sums[index * len(paths) + leaf], paths[leaf])
                 else:
                     rows = file.reader.read_row_group(index, column_indices=leaves, use_threads=False)
-                    _check_statistics(file.metadata.row_group(index), leaves, rows)
+                    _check_statistics(file.metadata.row_group(index), flat_leaves, rows)
         except (OSError, ValueError, OverflowError, pa.ArrowException) as error:
             raise parquet.damaged(snapshot.locate(part), error) from None
 
@@ -123,8 +125,8 @@ def _check_statistics(group: "pq.RowGroupMetaData", leaves: Sequence[int], rows:
         rows = rows.flatten()
     for chunk in map(group.column, leaves):
         name = chunk.path_in_schema
-        is_flat = rows.schema.get_field_index(name) >= 0  # nothing is skipped by the values in a list
-        if is_flat and chunk.is_stats_set and not _describes(chunk.statistics, rows[name]):
+        is_found = rows.schema.get_field_index(name) >= 0  # it is not if two have this name
+        if is_found and chunk.is_stats_set and not _describes(chunk.statistics, rows[name]):
             raise ValueError(f"its statistics of {name!r} do not match the values")
 
 

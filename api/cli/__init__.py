@@ -4,13 +4,13 @@ import atexit
 import gc
 import io
 import logging
-import os
 import signal
 import sys
 from typing import TYPE_CHECKING
 
 import audiolake as al
 from audiolake.base.lazy import LazyModule
+from audiolake.cli.exits import KILLED_BY_SIGNAL, exit_for_closed_pipe
 
 if TYPE_CHECKING:
     import typer
@@ -18,8 +18,6 @@ else:
     typer = LazyModule("typer")
 
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
-KILLED_BY_SIGNAL = 128  # a shell's exit status is this plus the signal's number
-SIGPIPE = 13  # the `signal` module lacks it on Windows
 
 
 def __getattr__(name: str) -> "typer.Typer":
@@ -57,6 +55,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     logger = logging.getLogger("audiolake")
     warnings = logging.StreamHandler()
+    sys.stdout = sys.stdout or io.TextIOWrapper(io.BytesIO())  # it is None after a shell's `>&-`
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not have every letter
         sys.stdout.reconfigure(errors="backslashreplace")
     logger.addHandler(warnings)
@@ -66,8 +65,7 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains at exit
-        sys.exit(KILLED_BY_SIGNAL + SIGPIPE)
+        exit_for_closed_pipe()
     except KeyboardInterrupt:
         sys.exit(KILLED_BY_SIGNAL + signal.SIGINT)
     except al.AudiolakeError as error:

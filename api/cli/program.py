@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 import audiolake as al
+from audiolake.cli.exits import exit_for_closed_pipe
 
 # The headings of --help, each with the commands of one module.
 TASKS = {
@@ -23,6 +24,12 @@ TASKS = {
 
 class CommandsByTask(TyperGroup):
     """Lists the commands under the headings of TASKS, each with the whole first paragraph of its help."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # Typer would exit with 1, which means bad data
+            exit_for_closed_pipe()
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         name_width = max(map(len, self.commands))

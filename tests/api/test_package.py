@@ -95,6 +95,15 @@ def test_a_question_without_options_is_answered_as_with_them(tmp_path):
         assert cli(*arguments) == cli(*arguments, "--"), arguments
 
 
+@pytest.mark.parametrize("options", ["", "--format table", "--format csv"])
+def test_output_that_is_closed_ends_a_command_quietly(tmp_path, options):
+    store = store_without_audio(tmp_path, [{"id": "a", "duration": 1}]).path
+    command = f'"$0" -m audiolake sql "$1" "select repeat(id, 9999) from manifest, range(99)" {options}'
+    script = f"{command} | head -c 1; echo ${{PIPESTATUS[0]}}; {command} >&-; echo $?"
+    done = subprocess.run(["bash", "-c", script, sys.executable, store], capture_output=True, text=True)
+    assert (done.stdout[1:], done.stderr) == ("141\n0\n", "")
+
+
 def test_sql_output_keeps_text_and_a_mistake_lists_the_columns(tmp_path):
     texts = ['a,"b"\nc', "=1+1", "é\x1b[2J"]
     store = store_without_audio(tmp_path, ({"id": text, "duration": 1} for text in texts)).path

@@ -157,6 +157,20 @@ def test_a_copy_does_not_vouch_for_statistics_that_nothing_has_checked(sound_sto
         sound_store.rename(text="words").selection.check()
 
 
+def test_a_column_that_is_named_like_the_leaf_of_a_list_is_not_taken_for_it(tmp_path):
+    records = [{"id": str(n), "duration": 1.0, "l": [n], "l.list.element": n + 0.5} for n in range(4)]
+    store = without_sums(store_without_audio(tmp_path, records))
+    assert len(store.filter('"l.list.element" > 1')) == 3
+
+
+def test_a_garbled_page_header_is_not_called_a_mistake_in_the_query(sound_store):
+    (path,) = sound_store.files()
+    chunk = pq.read_metadata(path).row_group(0).column(sound_store.columns.index("duration"))
+    flip(path, chunk.data_page_offset, 0x15)  # which ends the header before its first field
+    with pytest.raises(al.DataError, match=r"(?s)damaged.*verify"):
+        sound_store.sql("select sum(duration) from manifest")
+
+
 def test_a_damaged_query_result_is_noticed(sound_store):
     result = sound_store.query("from manifest")
     flip(result.files()[0], 40)
