@@ -41,4 +41,5 @@ while loader.epoch < EPOCHS:
     sums = sum(error_sums(model, batch) for batch in validation)
     dist.all_reduce(sums)
     report_validation(model.module, *sums)
+del model  # or it would hold the last reference to the group, and gloo could hang at exit
 dist.destroy_process_group()

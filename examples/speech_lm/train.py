@@ -82,6 +82,7 @@ def main() -> None:
         loss = held_out_loss(model.module, validation)
         if dist.get_rank() == 0:
             report(epochs_done=loader.epoch, held_out_loss=round(loss, 3))
+    del model, parts  # or they would hold the last reference to the group, and gloo could hang at exit
     dist.destroy_process_group()
 
 

@@ -25,6 +25,9 @@ SLOW_IMPORTS = [
     "transformers.trainer",
     "torchdata.stateful_dataloader",
 ]
+# A script's globals, until its rank ends. Freeing a DDP model joins gloo's threads while it holds the GIL,
+# which one of them may be waiting for.
+KEPT = []
 
 
 def kill_at(step):
@@ -66,7 +69,7 @@ def run_rank(job, rank, port):
     if job["kill_at"]:
         kill = kill_at if Path(sys.argv[0]).with_name("toy.py").exists() else kill_in_loader
         kill(job["kill_at"])
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    KEPT.append(runpy.run_path(sys.argv[0], run_name="__main__"))
 
 
 def run(job):

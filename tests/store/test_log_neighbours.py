@@ -118,6 +118,7 @@ def test_history_keeps_its_numbers_when_a_commit_lands_meanwhile(data, monkeypat
         other.delete("id = 'a1'")
         return table
 
+    monkeypatch.setattr(log, "_last_read", None)
     monkeypatch.setattr(log, "_open", open_then_commit)
     listed = [(commit["version"], commit["operation"]) for commit in data.history()]
     assert other.version == 3
