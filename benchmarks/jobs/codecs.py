@@ -1,6 +1,7 @@
 """What each codec costs on disk, to encode and to load. The `load` job has MP3 and Opus beside the peers."""
 
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ CODINGS: dict[str, dict[str, Any]] = {
     "WAV at 48 kHz": {"codec": "wav", "sample_rate": 48000},
 }
 OPUS = {"codec": "opus", "bitrate": 32}
+AAC_TRIALS = 9  # each is short, and the two versions are close
 OPUS_SHARE = 10  # one clip in so many is encoded as Opus, which is slow
 
 
@@ -64,12 +66,15 @@ def measure(bench: Bench) -> dict[str, Any]:
     opus = {v.name: Entry(encode, few.manifest("wav"), OPUS, path=v.path) for v in bench.versions}
     aac = {v.name: Entry(load, _aac_store(clips, v), path=v.path) for v in bench.versions}
     resampled = Entry(load, _coded_store(clips, "WAV at 48 kHz"))
+    patient = (
+        replace(bench, size=replace(bench.size, repeats=AAC_TRIALS)) if bench.size.repeats > 1 else bench
+    )
     return {
         "seconds": clips.seconds(),
         "encode": bench.compare(encoders, clips.count, 1),
         "opus seconds": few.seconds(),
         "opus": bench.compare(opus, few.count, 1),
-        "aac": bench.compare(aac, clips.count, 3),
+        "aac": patient.compare(aac, clips.count),
         "resampled": bench.compare({"audiolake": resampled}, clips.count, 3),
     }
 

@@ -12,7 +12,7 @@ from benchmarks.workloads import RATE
 from benchmarks.workloads.clips import Clips, signature
 from benchmarks.workloads.mp3 import Mp3Clips
 
-WAV_TRIALS = 5
+MORE_TRIALS = {"wav": 5, "mp3": 7}  # WAV's time is mostly the kernel's, which varies; MP3 is a close race
 
 
 def contestants(bench: Bench, clips: Clips, codec: str) -> dict[str, Entry]:
@@ -66,8 +66,8 @@ def workloads(bench: Bench) -> dict[str, tuple[Clips, str]]:
 
 
 def contest(bench: Bench, clips: Clips, codec: str) -> dict[str, Any]:
-    if codec == "wav" and bench.size.repeats > 1:  # its time is mostly the kernel's, which varies more
-        bench = replace(bench, size=replace(bench.size, repeats=WAV_TRIALS))
+    if codec in MORE_TRIALS and bench.size.repeats > 1:
+        bench = replace(bench, size=replace(bench.size, repeats=MORE_TRIALS[codec]))
     trials = bench.compare(contestants(bench, clips, codec), expected(clips, codec))
     return {"seconds": clips.seconds(), "trials": trials}
 

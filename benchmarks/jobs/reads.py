@@ -47,8 +47,8 @@ def measure(bench: Bench) -> dict[str, Trials]:
         entries = {version.name: Entry(function, *arguments, path=version.path) for version in bench.versions}
         return bench.compare(entries, expected, repeats)
 
-    def same_first_batch(*arguments: Any) -> Trials:
-        trials = compare(first_batch, *arguments, repeats=1)
+    def same_first_batch(*arguments: Any, repeats: int = 1) -> Trials:
+        trials = compare(first_batch, *arguments, repeats=repeats)
         if len({tuple(run.pop("batch")) for runs in trials.values() for run in runs}) > 1:
             raise ContestError("The versions' first batches differ.")
         return trials
@@ -71,7 +71,9 @@ def measure(bench: Bench) -> dict[str, Trials]:
     return results | {
         f"{len(ids)} gets among {medium:,} rows": compare(get, tones.store(), ids, expected=rows, repeats=3),
         f"A blend of {DIALECTS} values, {small:,} rows": same_first_batch(store, "dialect", "global"),
-        f"Blocks of {large:,} rows": same_first_batch(Packed(bench.work, large).store(), None, "blocks"),
+        f"Blocks of {large:,} rows": same_first_batch(
+            Packed(bench.work, large).store(), None, "blocks", repeats=3
+        ),
     }
 
 
