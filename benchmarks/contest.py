@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from multiprocessing import Pipe
 from pathlib import Path
@@ -126,6 +126,10 @@ class Bench:
 
     def clips(self, count: int | None = None) -> Clips:
         return Clips(self.work, self.speech, count or self.size.clips)
+
+    def with_trials(self, count: int) -> "Bench":
+        """Return a bench that repeats each contestant so often, unless this size runs each only once."""
+        return replace(self, size=replace(self.size, repeats=count)) if self.size.repeats > 1 else self
 
     def compare(self, entries: Mapping[str, Entry], expected: Any, repeats: int | None = None) -> Trials:
         """Run the entries in turns, so that drift in the machine's speed falls on all alike."""

@@ -129,32 +129,40 @@ static PyObject *py_decode_pcm(Loan **loans, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyObject *py_open_mp3(Loan **loans, PyObject *arguments) {
-    PyObject *data;
-    Py_ssize_t frames;
+/* The arguments of the four functions for mp3 and Opus. */
+typedef struct {
     Bytes file;
-    if (!PyArg_ParseTuple(arguments, "On", &data, &frames) || !borrow(loans, data, &file))
+    Py_ssize_t frames; /* that the file is said to have */
+    float *samples;    /* only for decoding */
+    size_t room;       /* in floats */
+} LossyCall;
+
+static bool parse_lossy_call(Loan **loans, PyObject *arguments, bool decodes, LossyCall *call) {
+    PyObject *data, *out = NULL;
+    return PyArg_ParseTuple(arguments, decodes ? "OnO" : "On", &data, &call->frames, &out) &&
+           borrow(loans, data, &call->file) &&
+           (!decodes || borrow_floats(loans, out, &call->samples, &call->room));
+}
+
+static PyObject *py_open_mp3(Loan **loans, PyObject *arguments) {
+    LossyCall call;
+    if (!parse_lossy_call(loans, arguments, false, &call))
         return NULL;
     Mp3Info info;
-    if (mp3_open(file, frames, &info) != OK)
+    if (mp3_open(call.file, call.frames, &info) != OK)
         Py_RETURN_NONE;
     return Py_BuildValue("iiNnn", info.rate, info.channels, PyBool_FromLong(info.has_xing), info.first_size,
                          info.coded.size);
 }
 
 static PyObject *py_decode_mp3(Loan **loans, PyObject *arguments) {
-    PyObject *data, *out;
-    Py_ssize_t frames;
-    Bytes file;
-    float *samples;
-    size_t room;
-    if (!PyArg_ParseTuple(arguments, "OnO", &data, &frames, &out) || !borrow(loans, data, &file) ||
-        !borrow_floats(loans, out, &samples, &room))
+    LossyCall call;
+    if (!parse_lossy_call(loans, arguments, true, &call))
         return NULL;
     Mp3Info info;
     PyThreadState *thread = PyEval_SaveThread();
-    bool is_done =
-        mp3_open(file, frames, &info) == OK && mp3_decode(&info, samples, room / info.channels) == OK;
+    bool is_done = mp3_open(call.file, call.frames, &info) == OK &&
+                   mp3_decode(&info, call.samples, call.room / info.channels) == OK;
     PyEval_RestoreThread(thread);
     return PyBool_FromLong(is_done);
 }
@@ -173,30 +181,23 @@ static PyObject *py_is_quiet_enough(Loan **loans, PyObject *arguments) {
 }
 
 static PyObject *py_open_opus(Loan **loans, PyObject *arguments) {
-    PyObject *data;
-    Py_ssize_t frames;
-    Bytes file;
-    if (!PyArg_ParseTuple(arguments, "On", &data, &frames) || !borrow(loans, data, &file))
+    LossyCall call;
+    if (!parse_lossy_call(loans, arguments, false, &call))
         return NULL;
     OpusInfo info;
-    if (opus_open(file, frames, &info) != OK)
+    if (opus_open(call.file, call.frames, &info) != OK)
         Py_RETURN_NONE;
     return Py_BuildValue("ii", info.rate, info.channels);
 }
 
 static PyObject *py_decode_opus(Loan **loans, PyObject *arguments) {
-    PyObject *data, *out;
-    Py_ssize_t frames;
-    Bytes file;
-    float *samples;
-    size_t room;
-    if (!PyArg_ParseTuple(arguments, "OnO", &data, &frames, &out) || !borrow(loans, data, &file) ||
-        !borrow_floats(loans, out, &samples, &room))
+    LossyCall call;
+    if (!parse_lossy_call(loans, arguments, true, &call))
         return NULL;
     OpusInfo info;
     PyThreadState *thread = PyEval_SaveThread();
-    bool is_done = opus_open(file, frames, &info) == OK && info.frames == room / info.channels &&
-                   opus_decode_file(&info, samples) == OK;
+    bool is_done = opus_open(call.file, call.frames, &info) == OK &&
+                   info.frames == call.room / info.channels && opus_decode_file(&info, call.samples) == OK;
     PyEval_RestoreThread(thread);
     return PyBool_FromLong(is_done);
 }

@@ -1,7 +1,6 @@
 """What each codec costs on disk, to encode and to load. The `load` job has MP3 and Opus beside the peers."""
 
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,15 +65,12 @@ def measure(bench: Bench) -> dict[str, Any]:
     opus = {v.name: Entry(encode, few.manifest("wav"), OPUS, path=v.path) for v in bench.versions}
     aac = {v.name: Entry(load, _aac_store(clips, v), path=v.path) for v in bench.versions}
     resampled = Entry(load, _coded_store(clips, "WAV at 48 kHz"))
-    patient = (
-        replace(bench, size=replace(bench.size, repeats=AAC_TRIALS)) if bench.size.repeats > 1 else bench
-    )
     return {
         "seconds": clips.seconds(),
         "encode": bench.compare(encoders, clips.count, 1),
         "opus seconds": few.seconds(),
         "opus": bench.compare(opus, few.count, 1),
-        "aac": patient.compare(aac, clips.count),
+        "aac": bench.with_trials(AAC_TRIALS).compare(aac, clips.count),
         "resampled": bench.compare({"audiolake": resampled}, clips.count, 3),
     }
 

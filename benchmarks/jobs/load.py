@@ -1,6 +1,5 @@
 """One epoch of padded 16 kHz batches, on one core, with the files in the page cache."""
 
-from dataclasses import replace
 from typing import Any
 
 import soundfile
@@ -66,8 +65,8 @@ def workloads(bench: Bench) -> dict[str, tuple[Clips, str]]:
 
 
 def contest(bench: Bench, clips: Clips, codec: str) -> dict[str, Any]:
-    if codec in MORE_TRIALS and bench.size.repeats > 1:
-        bench = replace(bench, size=replace(bench.size, repeats=MORE_TRIALS[codec]))
+    if codec in MORE_TRIALS:
+        bench = bench.with_trials(MORE_TRIALS[codec])
     trials = bench.compare(contestants(bench, clips, codec), expected(clips, codec))
     return {"seconds": clips.seconds(), "trials": trials}
 
