@@ -102,7 +102,7 @@ def encode(table: pa.Table, *, group_rows: int) -> memoryview:
     """Return rows as a Parquet file, encoded as all of the table's files are."""
     # Queries and loaders scan these numbers most. They have too many values for a dictionary, and zstd would
     # save little of their size for a third of a scan's time.
-    leaves = _leaf_paths(table.schema)
+    leaves = _leaf_paths(table.schema.remove_metadata())  # with which an older pyarrow cannot hash it
     plain = {field.name for field in table.schema if pa.types.is_floating(field.type)} | _PLAIN_LEAVES
     file = pa.BufferOutputStream()
     pq.write_table(

@@ -112,6 +112,11 @@ def test_the_new_file_is_the_one_that_encoding_all_of_it_would_give(store, encod
     assert Path(path).read_bytes() == whole.getvalue()
 
 
+def test_a_table_with_metadata_is_encoded():
+    table = pa.table({"n": [1]}, metadata={"from": "pandas"})
+    assert pq.read_table(pa.BufferReader(parquet.encode(table, group_rows=1))).to_pylist() == [{"n": 1}]
+
+
 def test_every_column_is_compressed_whatever_its_name_and_type(store):
     group = pq.read_metadata(store.files()[0]).row_group(0)
     codecs = {
