@@ -10,7 +10,9 @@ import struct
 import subprocess
 import sys
 import termios
+import time
 
+import psutil
 import pytest
 import typer
 from rich.cells import cell_len
@@ -48,6 +50,11 @@ class Terminal:
             assert select.select([self.keyboard], [], [], 120)[0], printed
             printed += os.read(self.keyboard, 65536)
         return printed.decode().replace("\r\n", "\n")
+
+    def wait_for_keys(self):
+        """Wait until the command sleeps. Python misses a Ctrl-C that comes just as it prints a prompt."""
+        while psutil.Process(self.process.pid).status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
+            time.sleep(0.01)
 
     def __enter__(self):
         return self
@@ -180,6 +187,7 @@ def test_the_prompt_in_a_terminal(tmp_path):
         assert '[{"clip": "wav 8kHz 2ch 1.5s"}]' in terminal.type("select clips from manifest;\n")
 
         terminal.type("select 'dropped',\n", until="...> ")
+        terminal.wait_for_keys()
         terminal.type(CTRL_C)
         terminal.type("select 7 * 11 as n; select sum(random()) from range(1e15::bigint);\n", until="77\r\n")
         terminal.type(CTRL_C)
