@@ -81,6 +81,11 @@ def flush(folder: str, names: Iterable[str]) -> None:
     _flush_folder(folder)
 
 
+def start_flush(file: BinaryIO, size: int) -> None:
+    if hasattr(os, "posix_fadvise"):  # not on macOS. Linux takes this advice as a call to write the pages
+        os.posix_fadvise(file.fileno(), max(file.tell() - size, 0), size, os.POSIX_FADV_DONTNEED)
+
+
 def has_hard_links(path: str, spare: str) -> bool:
     """Try to give the file `path` the second name `spare`, which is removed again."""
     try:

@@ -236,6 +236,12 @@ def flush(folder: str, names: Iterable[str]) -> None:
         disk.flush(folder, names)
 
 
+def start_flush(path: str, file: BinaryIO, size: int) -> None:
+    """Begin to write out the last `size` bytes of a file from `create`, which shortens `flush_all`."""
+    if not is_remote(path):
+        disk.start_flush(file, size)
+
+
 def flush_all(folder: str) -> None:
     """Make all that was written to the file system of `folder` outlast a power cut."""
     if not is_remote(folder):

@@ -11,6 +11,7 @@ from audiolake.base.files import storage
 from audiolake.formats.export.spool import Spooled
 from audiolake.store.shards import TAR_END
 
+FLUSHED_FROM = 1 << 20  # bytes: a fragment this large goes to the disk while the next ones are made
 Fragment: TypeAlias = bytes | pa.Table | Spooled
 
 
@@ -45,6 +46,8 @@ class OutputFiles:
                 fragment.move_into(writer)
             else:
                 writer.write(fragment)
+                if len(fragment) >= FLUSHED_FROM:
+                    storage.start_flush(path, writer, len(fragment))
 
     def _complete(self, path: str) -> None:
         file = self._open.pop(path)

@@ -5,13 +5,13 @@ lists of mixed types, and no nulls. So these are written under placeholder keys,
 rewritten.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from audiolake.base.arrow import fields_of, struct_of
+from audiolake.base.arrow import fields_of, is_list, struct_of
 from audiolake.base.vectors import indices_within_runs, lengths, lists_of, parent_indices
 from audiolake.formats.writers.serialize import table_lines
 from audiolake.store.schema import SUPERVISION, TEXT_COLUMNS
@@ -20,16 +20,11 @@ Columns = dict[str, pa.Array]
 # The columns and fields that have a place of their own. All others go under `custom`.
 _CUT_COLUMNS = ("id", "duration", "supervisions", "recording_id")
 _SUPERVISION_FIELDS = ("id", "start", "duration", "channel", "alignments", "gender", "custom", *TEXT_COLUMNS)
-# Patterns and their replacements, under the bytes that show that they are needed. They match only keys, since
-# a quote inside text is escaped, and a quote after text is followed by one of `,:]}`.
-_REWRITES = {
-    # A list of one channel becomes a number.
-    b'"__channel': [(r'"__(channels?)":\[(\d+)\]', '"${1}":${2}'), ('"__(channels?)":', '"${1}":')],
-    # An alignment item becomes a list.
-    b'{"__0":': [(r'\{"__0":', "["), (r',"__[12]":', ","), (r',"__3":([^}]*)\}', ",${1}]")],
-    # A null is left out.
-    b":null": [(r',"[^"\\,:\]}][^"\\]*":null', ""), (r'\{"[^"\\,:\]}][^"\\]*":null,?', "{")],
-}
+# Patterns and their replacements. They match only keys, since a quote inside text is escaped, and a quote
+# after text is followed by one of `,:]}`.
+_ONE_CHANNEL_TO_NUMBER = [(r'"__(channels?)":\[(\d+)\]', '"${1}":${2}'), ('"__(channels?)":', '"${1}":')]
+_ITEM_TO_LIST = [(r'\{"__0":', "["), (r',"__[12]":', ","), (r',"__3":([^}]*)\}', ",${1}]")]
+_NULL_TO_NOTHING = [(r',"[^"\\,:\]}][^"\\]*":null', ""), (r'\{"[^"\\,:\]}][^"\\]*":null,?', "{")]
 
 
 def recordings(ids: pa.Array, spans: Columns, source_type: str) -> pa.Array:
@@ -90,7 +85,7 @@ def cut_lines(
         "custom": _objects(custom),
         "type": pc.if_else(lengths(channels) > 1, "MultiCut", "MonoCut"),
     }
-    return _rewritten(table_lines(pa.Table.from_struct_array(_objects(cuts))))
+    return _lines(_objects(cuts))
 
 
 def cut_channels(spans: Columns) -> pa.Array:
@@ -206,19 +201,40 @@ def _all_channels(spans: Columns) -> pa.Array:
     return lists_of(counts, pa.array(indices_within_runs(counts), pa.int32()))
 
 
-def _rewritten(lines: bytes) -> bytes:
-    """Apply those of _REWRITES that the lines need."""
+def _lines(cuts: pa.StructArray) -> bytes:
+    """Write the cuts as JSON, and rewrite what needs it. Their arrays tell that faster than their text."""
     import polars as pl
 
-    # Polars searches ten times as fast as `bytes` does, and leaves the GIL to other threads.
-    offsets = pa.py_buffer(np.array([0, len(lines)], np.int64))
-    whole = pl.Series(pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(lines)]))
-    rewrites = [
-        rewrite for sign, group in _REWRITES.items() if whole.bin.contains(sign)[0] for rewrite in group
-    ]
+    lines = table_lines(pa.Table.from_struct_array(cuts))
+    fields = list(_nested_fields("", cuts))
+    names = {name for name, _ in fields}
+    rewrites = []
+    if names & {"__channel", "__channels"}:
+        rewrites += _ONE_CHANNEL_TO_NUMBER
+    if "__0" in names:
+        rewrites += _ITEM_TO_LIST
+    if any(_has_json_null(values) for _, values in fields):
+        rewrites += _NULL_TO_NOTHING
     if not rewrites:
         return lines
-    text = whole.cast(pl.String)
+    # Polars replaces much faster than `re` does, and leaves the GIL to other threads.
+    offsets = pa.py_buffer(np.array([0, len(lines)], np.int64))
+    text = pl.Series(pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(lines)]))
     for pattern, replacement in rewrites:
         text = text.str.replace_all(pattern, replacement)
     return bytes(text.cast(pl.Binary)[0])
+
+
+def _nested_fields(name: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    """Yield an array and all arrays inside it, at any depth, each with its field's name."""
+    yield name, values
+    inner = {name: values.values} if is_list(values.type) else fields_of(values)
+    for inner_name, inner_values in inner.items():
+        yield from _nested_fields(inner_name, inner_values)
+
+
+def _has_json_null(values: pa.Array) -> bool:
+    """Tell whether any value is written as null, which NaN and infinity are too."""
+    if values.null_count:
+        return True
+    return bool(pa.types.is_floating(values.type) and not np.isfinite(values.to_numpy()).all())

@@ -95,3 +95,20 @@ def test_load_dataset_finds_each_row_in_its_split(tmp_path, monkeypatch, options
     assert ids == {"train": ["0", "2"], "test": ["1", "5"], "dev_clean": ["3"], "unassigned": ["4"]}
     again = al.ingest(tmp_path / "out", tmp_path / "again", jobs=1)
     assert sorted(zip(again["id"], again["split"], strict=True)) == list(zip("012345", splits, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("sql", "written"),
+    [
+        ("nullif(id, 'b')", ["a", None]),
+        ("if(id = 'a', 1.5, 'nan'::DOUBLE)", [1.5, None]),
+        ("{'x': 1, 'y': if(id = 'a', 1, 'inf'::FLOAT)}", [{"x": 1, "y": 1}, {"x": 1}]),
+        ("[[{'x': nullif(id, 'b'), 'y': 2}]]", [[[{"x": "a", "y": 2}]], [[{"y": 2}]]]),
+        ("""'"x":null, "__channel":[0]'""", ['"x":null, "__channel":[0]'] * 2),
+    ],
+)
+def test_lhotse_cuts_leave_out_a_null_at_any_depth(tmp_path, sql, written):
+    ds = ingest(tmp_path, [{"id": "a", "n": 1}, {"id": "b", "n": 2}])
+    ds.update(value=sql).export(tmp_path / "cuts.jsonl", "lhotse")
+    expected = [{"n": n} if value is None else {"n": n, "value": value} for n, value in enumerate(written, 1)]
+    assert [cut["custom"] for cut in json_lines(tmp_path / "cuts.jsonl")] == expected
