@@ -19,6 +19,7 @@ from audiolake.store.schema import array_columns, clip_columns
 _AUDIO_BYTES = """coalesce(
     audio.size * least(coalesce(audio.frames / nullif(audio.total_frames, 0), 1), 1),
     CASE WHEN audio.path IS NOT NULL THEN duration * 32000 END)"""
+_IS_WHOLE_FILE = "audio.frames = audio.total_frames AND audio.size > 0"
 _ARRAY_BYTES = "{0}.size * coalesce({0}.frames / nullif({0}.shape[{0}.time_axis + 1], 0), 1)"
 _CLIPS_BYTES = """list_sum([
     clip.size * least(coalesce(clip.frames / nullif(clip.total_frames, 0), 1), 1) FOR clip IN {0}])"""
@@ -41,7 +42,10 @@ def _row_bytes(source: SourceStream) -> np.ndarray:
         templates.get(name, _ARRAY_BYTES).format(engine.quote_name(name)) for name in _columns_read(source)
     ]
     total = " + ".join(f"coalesce({size}, 0)" for size in sizes) or "0"
-    return source.selection.numbers(f"ceil(coalesce(nullif({total}, 0), {_BARE_ROW_BYTES}))")
+    row_bytes = f"ceil(coalesce(nullif({total}, 0), {_BARE_ROW_BYTES}))"
+    if _columns_read(source) == ["audio"]:  # the same value, with less arithmetic for a whole file
+        row_bytes = f"CASE WHEN {_IS_WHOLE_FILE} THEN audio.size ELSE {row_bytes} END"
+    return source.selection.numbers(row_bytes)
 
 
 def _place_sql(source: SourceStream) -> str:
@@ -81,7 +85,9 @@ class Blocks:
         self._block_bytes = block_bytes
         # One number for each row, in the order of storage. See `_pack`.
         columns = _columns_read(source)
-        self._stored = source.shared(("stored", columns), np.int64, self._sort_by_storage, length=source.rows)
+        kind = np.uint32 if len(source.selection) <= 1 << 31 else np.int64
+        name = ("stored", columns, kind.__name__)
+        self._stored = source.shared(name, kind, self._sort_by_storage, length=source.rows)
         starts = source.shared(("blocks", columns, block_bytes), np.int64, self._find_block_starts)
         self._bounds = np.append(starts, source.rows)
         self._block_count = len(starts)
@@ -136,11 +142,11 @@ class Blocks:
 
 def _pack(indices: np.ndarray, continues_file: np.ndarray) -> np.ndarray:
     """Put a row's index and one flag into one number. The flag says that the row before has the same file."""
-    return (indices << 1) | continues_file.astype(np.int64)
+    return (indices << 1) | continues_file
 
 
 def _row_indices(packed: np.ndarray) -> np.ndarray:
-    return packed >> 1
+    return (packed >> 1).astype(np.int64)
 
 
 def _starts_file(packed: np.ndarray) -> np.ndarray:

@@ -118,13 +118,20 @@ class _Runs:
         return sorted(self._runs, key=lambda run: run.first)
 
     def pieces(self) -> Iterator[Piece]:
+        """Yield the rows of the sorted runs, a batch's worth at a time however long the runs are."""
+        runs = self._in_order()
+        counts = np.array([len(run.rows) for run in runs], np.int64)
+        ends = counts.cumsum()
+        shifts = np.array([run.rows.stop for run in runs], np.int64) - ends  # from a row's rank to its index
         files_before = 0
-        for run in self._in_order():
-            for start in run.rows[:: engine.BATCH_ROWS]:
-                stop = min(start + engine.BATCH_ROWS, run.rows.stop)
-                files = files_before + self._starts_file[start:stop].cumsum(dtype=np.uint64)
-                yield Piece(np.arange(start, stop), files)
-                files_before = files[-1]
+        for start in range(0, self._done, engine.BATCH_ROWS):
+            stop = min(start + engine.BATCH_ROWS, self._done)
+            counts_in_piece = np.diff(ends.clip(start, stop), prepend=start)
+            indices = np.arange(start, stop) + shifts.repeat(counts_in_piece)
+            files = self._starts_file[indices].astype(np.uint64).cumsum()
+            files += files_before
+            yield Piece(indices, files)
+            files_before = files[-1]
 
 
 def _holds(conditions: pa.BooleanArray) -> np.ndarray:
