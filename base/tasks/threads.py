@@ -23,8 +23,8 @@ def map_in_threads(function: Callable[[Task], Result], tasks: Sequence[Task], *,
     >>> map_in_threads(abs, [-1, 2, -3], most=2)
     [1, 2, 3]
     """
-    count = min(cores(), most, len(tasks))
-    if count <= 1:
+    count = min(2 * cores(), most, len(tasks))  # more than the cores, since each also waits for the disk
+    if count <= 1 or cores() == 1:
         return list(map(function, tasks))
     threads = ThreadPoolExecutor(count)
     try:

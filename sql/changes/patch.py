@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from audiolake.base.arrow import as_array
 from audiolake.base.errors import UsageError
-from audiolake.sql import sorted_rows
+from audiolake.sql import engine, sorted_rows
 from audiolake.sql.changes import columns
 from audiolake.sql.changes.edits import Edit, Extent
 from audiolake.sql.changes.transaction import Transaction, in_parallel
@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
 
 BATCH_ROWS = 1024  # taken from DuckDB at a time: few, since a row may hold thousands of numbers
+READ_AHEAD = "16MB"  # of results that DuckDB goes on making while earlier ones are sorted and saved
 
 
 def patch(transaction: Transaction, connection: "Connection", query: str, *, every_row: bool = False) -> int:
     """Set columns from a query that gives POSITION and the values. See `patch_rows`."""
+    engine.run(connection, f"SET streaming_buffer_size = '{READ_AHEAD}'")
     return patch_rows(transaction, connection.sql(query).to_arrow_reader(BATCH_ROWS), every_row=every_row)
 
 
