@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from audiolake.audio.codecs import flac, mp3, ogg
+from audiolake.audio.codecs import flac, landmarks, mp3, ogg
+from audiolake.audio.codecs.containers import Track
 from audiolake.audio.decode import PADDING_FRAMES, SPHERE_HEADER_BYTES, Decoder
 from audiolake.audio.sniff import OGG_FORMATS
+from audiolake.base.cache import Cache
 from audiolake.base.errors import AudioError
 from audiolake.base.files.blob import Blob
 from audiolake.base.units import END_TOLERANCE
@@ -29,14 +31,19 @@ class AudioInfo(NamedTuple):
     frames: int
 
 
-def probe(blob: Blob) -> AudioInfo:
-    """Describe a file, or raise AudioError. It is decoded only if its header cannot be trusted."""
+def probe(blob: Blob, landmark_cache: Cache | None = None) -> AudioInfo:
+    """Describe a file, or raise AudioError. It is decoded only if its header cannot be trusted.
+
+    Args:
+        blob: The file.
+        landmark_cache: Where that pass may leave what speeds up reading a long file's late segments.
+    """
     decoder = Decoder(blob, thorough=True)
     if decoder.format in OGG_FORMATS:
         for link in decoder.links or [decoder]:
             ogg.check_last_page(link.blob)
     _check_length(decoder, decoder.frames or 0)
-    frames = decoder.frames if _header_is_proven(decoder) else _count_frames(decoder)
+    frames = decoder.frames if _header_is_proven(decoder) else _count_frames(decoder, landmark_cache)
     if not frames:
         raise AudioError("the file holds no samples")
     promised = _promised_frames(decoder)
@@ -64,7 +71,12 @@ def _header_is_proven(decoder: Decoder) -> bool:
     return False
 
 
-def _count_frames(decoder: Decoder) -> int:
+def _count_frames(decoder: Decoder, landmark_cache: Cache | None) -> int:
+    blob, format = decoder.blob, decoder.format
+    if landmark_cache and not decoder.xing_frames and landmarks.may_be_needed(format, blob.size):
+        frames = landmarks.count_frames(Track(blob, format), landmark_cache, MAX_SAMPLES // decoder.channels)
+        _check_length(decoder, frames)
+        return frames
     frames = 0
     for block in decoder.blocks():
         frames += len(block)

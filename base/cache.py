@@ -125,18 +125,23 @@ class Cache:
 
     def get_or_build(self, name: str, build: Callable[[], bytes]) -> bytes | pa.Buffer:
         """Return a small entry, which is built and stored if it is missing or fails its checksum."""
-        data = self._get_checked(name)
+        data = self.get_checked(name)
         if data is not None:
             return data
         with self.building(name):
-            data = self._get_checked(name)  # another process may have built it while this one waited
+            data = self.get_checked(name)  # another process may have built it while this one waited
             if data is not None:
                 return data
             built = build()
-            self.put(name, len(built), lambda file: file.write(xxhash.xxh3_64_digest(built) + built))
+            self.put_checked(name, built)
             return built
 
-    def _get_checked(self, name: str) -> pa.Buffer | None:
+    def put_checked(self, name: str, data: bytes) -> None:
+        """Store a small entry with its checksum, if there is room."""
+        self.put(name, len(data), lambda file: file.write(xxhash.xxh3_64_digest(data) + data))
+
+    def get_checked(self, name: str) -> pa.Buffer | None:
+        """Return what `put_checked` stored, unless it is missing or damaged."""
         entry = self.get(name)
         if entry is None or entry.size < CHECKSUM_BYTES:
             return None

@@ -42,10 +42,10 @@ def open_audio(root: str, audio: Audio, *, whole: bool = True, streamed: bool = 
         whole = whole or is_touched
     if not whole and size > LARGE:
         if audio["checksum"] is None or audio["mtime"] is not None:
-            return FileBlob(path, offset, size)
+            return FileBlob(path, offset, size, ingested_as=audio["checksum"])
         block_sums = shards.read_block_sums(path, offset, size)
         if block_sums is not None:
-            return FileBlob(path, offset, size, block_sums)
+            return FileBlob(path, offset, size, block_sums, ingested_as=audio["checksum"])
     if streamed:
         return _verified(open_blob(path, offset, size), audio)
     return checked(read_exactly(path, offset, size), audio)

@@ -1,7 +1,8 @@
 """Reaching a late sample of a WebM file, or of an mp3 without a Xing header, without decoding up to it.
 
 Their timestamps are rounded, guessed or have gaps, so only counting tells where a sample is. One pass counts,
-and caches landmarks: packets, each with its first frame and a checksum of its samples.
+and caches landmarks: packets, each with its first frame and a checksum of its samples. That is the ingest's
+pass on the machine that made the store, and the first late read on any other.
 
 A decoder that starts in the middle needs some packets before it gives the right samples, and speech in Opus
 can need seconds. So a read starts before a landmark, and goes on only if it gets that landmark's very bits.
@@ -19,13 +20,16 @@ from audiolake.audio.codecs import joins, mp3
 from audiolake.audio.codecs.containers import Packets, Sound, Track, to_float
 from audiolake.base.cache import Cache
 from audiolake.base.errors import AudioError
-from audiolake.base.files.blob import Blob, Bytes
+from audiolake.base.files.blob import Blob, Bytes, content_key
 
 MIN_START = 30  # seconds: an earlier start is reached by decoding, so short clips add nothing to the cache
 SPACING = 0.2  # seconds between landmarks
 FIRST_LEAD = 3  # how many landmarks back the first try starts
 LEAD_GROWTH = 4  # each further try starts this many times as far back
+MIN_BYTES = 256 << 10  # an ingest leaves no landmarks for a smaller file
+INGEST_SHARE = 20  # an ingest's landmarks may take one part in so many of the cache's size
 
+_FORMATS = ("webm", "mp3")
 # Decoders whose state follows from the last packets. AAC's does not: its noise generator never resets.
 _FORGETFUL_CODECS = {"mp3float", "opus", "vorbis", "flac"}
 _LANDMARK = np.dtype(
@@ -44,7 +48,26 @@ _VOID_HEADER_BYTES = 9
 
 def would_help(format: str, seconds: float) -> bool:
     """Tell whether `blocks` is worth calling for a read that starts so many seconds into a file."""
-    return format in ("webm", "mp3") and seconds > MIN_START
+    return format in _FORMATS and seconds > MIN_START
+
+
+def ingest_cache() -> Cache:
+    """Return the cache of the landmarks that ingests leave. It is apart, so that they crowd out nothing."""
+    return Cache("landmarks", Cache().limit // INGEST_SHARE)
+
+
+def may_be_needed(format: str, size: int) -> bool:
+    """Tell whether a file of so many bytes is worth `count_frames`."""
+    return format in _FORMATS and size >= MIN_BYTES
+
+
+def count_frames(track: Track, cache: Cache, limit: int) -> int:
+    """Return a track's length, or a count past `limit`. A long one's landmarks are left in `cache`."""
+    landmarks, frames = _find_landmarks(track, end=limit + 1)
+    if track.codec in _FORGETFUL_CODECS and 2 * MIN_START * track.rate < frames <= limit:
+        key = content_key(track.blob.size, track.blob.checksum())
+        cache.put_checked(_entry_name(key, "all"), landmarks.tobytes())
+    return frames
 
 
 def blocks(track: Track, start: int, frames: int) -> Iterator[np.ndarray]:
@@ -122,18 +145,30 @@ def _checksum(sounds: list[Sound]) -> int:
 def _landmarks(track: Track, start: int) -> np.ndarray:
     """Return the landmarks up to frame `start` at least, from the cache if they are there.
 
-    They reach to the next power of two, so finding them costs at most twice what decoding up to `start` does.
+    Those that are found here reach to the next power of two, so that costs at most twice what decoding up to
+    `start` does. They are named by the file's place, since nothing has checked all of its bytes.
     """
+    key = track.blob.content_key()
+    ingested = ingest_cache().get_checked(_entry_name(key, "all")) if key else None
+    if ingested is not None:
+        return np.frombuffer(ingested, _LANDMARK)
+    end = 1 << start.bit_length()
+
+    def find() -> bytes:
+        landmarks, _ = _find_landmarks(Track(track.blob, track.format), end)
+        return landmarks.tobytes()
+
+    return np.frombuffer(Cache().get_or_build(_entry_name(track.blob.cache_key(), end), find), _LANDMARK)
+
+
+def _entry_name(file_key: str, reach: int | str) -> str:
     import av
 
-    end = 1 << start.bit_length()
-    name = f"landmarks-{track.blob.cache_key()}-{av.__version__}-{end}"
-    data = Cache().get_or_build(name, lambda: _find_landmarks(Track(track.blob, track.format), end).tobytes())
-    return np.frombuffer(data, _LANDMARK)
+    return f"landmarks-{file_key}-{av.__version__}-{reach}"
 
 
-def _find_landmarks(track: Track, end: int) -> np.ndarray:
-    """Decode a track up to frame `end`, and return its landmarks."""
+def _find_landmarks(track: Track, end: int) -> tuple[np.ndarray, int]:
+    """Decode a track up to frame `end`, and return its landmarks and how many frames there were."""
     rows = []
     frame = next_frame = 0
     previous_byte = -1
@@ -157,4 +192,4 @@ def _find_landmarks(track: Track, end: int) -> np.ndarray:
         offsets = takewhile(lambda offset: offset <= previous_byte, joins.offsets_of(_CLUSTER, track.blob))
         clusters = np.array([0, *offsets])
         landmarks["entry"] = clusters[np.searchsorted(clusters, landmarks["byte"], "right") - 1]
-    return landmarks
+    return landmarks, frame

@@ -49,7 +49,11 @@ class Blob:
 
     def cache_key(self) -> str:
         """Return a name for these bytes, under which what was learnt of them may be cached."""
-        return digest(self.size, self.checksum())
+        return content_key(self.size, self.checksum())
+
+    def content_key(self) -> str | None:
+        """Return a name that these bytes have wherever they lie, or None if they must be fetched for that."""
+        return content_key(self.size, self.checksum())
 
     def block_span(self, first: int, last: int) -> tuple[int, int]:
         """Return (start, count) of blocks `first` up to `last`. The final block takes the remainder."""
@@ -65,15 +69,19 @@ class FileBlob(Blob):
         offset: Where the range starts in it.
         size: The range's length.
         sums: The checksums of the range's blocks, one after the other. With them, every read is checked.
+        ingested_as: The checksum that the whole range had at its ingest. It is only a name here.
     """
 
     ahead = 0  # the least to fetch at once; raise it before reading from end to end
 
-    def __init__(self, path: str, offset: int, size: int, sums: bytes | None = None) -> None:
+    def __init__(
+        self, path: str, offset: int, size: int, sums: bytes | None = None, *, ingested_as: int | None = None
+    ) -> None:
         self.path = path
         self.offset = offset
         self.size = size
         self.sums = sums
+        self._ingested_as = ingested_as
         self._last_fetch: tuple[int, Bytes] = (0, b"")  # its start and bytes, which threads swap as one
 
     def read(self, start: int, count: int) -> Bytes:
@@ -89,6 +97,9 @@ class FileBlob(Blob):
 
     def cache_key(self) -> str:
         return digest(self.path, self.offset, self.size, self.sums or storage.stat(self.path))
+
+    def content_key(self) -> str | None:
+        return None if self._ingested_as is None else content_key(self.size, self._ingested_as)
 
     def _fetch(self, start: int, end: int) -> tuple[int, Bytes]:
         """Read the blocks that hold a range. Return where they start, and their bytes."""
@@ -108,6 +119,11 @@ class FileBlob(Blob):
             expected = sums[block * CHECKSUM_BYTES : (block + 1) * CHECKSUM_BYTES]
             if actual.to_bytes(CHECKSUM_BYTES, "little") != expected:
                 raise checksum_error()
+
+
+def content_key(size: int, checksum: int) -> str:
+    """Name bytes by their size and checksum."""
+    return digest(size, checksum)
 
 
 def checksum_error() -> AudioError:

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from audiolake.audio.codecs import ogg
+from audiolake.audio.codecs import landmarks, ogg
 from audiolake.audio.encode import transcode
 from audiolake.audio.probe import probe
 from audiolake.audio.sniff import sniff
+from audiolake.base.cache import Cache
 from audiolake.base.errors import AudioError
 from audiolake.base.files import mounts, storage
 from audiolake.base.files.blob import Blob, FileBlob, open_blob
@@ -63,8 +64,10 @@ def pack_files(options: IngestOptions, files: pa.Table) -> pa.Table:
     if not options.link and not options.transcodes:
         bytes_to_copy = sum(entry["size"] for entry in entries if not is_packed(entry["path"]))
         check_room(options.root, bytes_to_copy, "the audio")
+    landmark_cache = None if options.transcodes else landmarks.ingest_cache()
     with options.shard_writer() as writer:
-        measured = pa.Table.from_pylist([_pack_file(options, writer, **entry) for entry in entries], MEASURED)
+        rows = [_pack_file(options, writer, landmark_cache, **entry) for entry in entries]
+    measured = pa.Table.from_pylist(rows, MEASURED)
     options.save_receipt(name, measured, writer.shards, facts={})
     return measured.append_column("file", files["file"])
 
@@ -88,6 +91,7 @@ def _can_link(path: str) -> bool:
 def _pack_file(
     options: IngestOptions,
     writer: ShardWriter,
+    landmark_cache: Cache | None,
     path: str,
     offset: int,
     size: int,
@@ -102,7 +106,7 @@ def _pack_file(
             raise AudioError("the file is empty")
         row["format"] = sniff(blob)[0]
         if options.probe or options.transcodes or undeclared:
-            source = probe(blob)
+            source = probe(blob, landmark_cache)
             row["source_rate"] = source.sample_rate
             with transcode(blob, source, options.codec, options.sample_rate, options.bitrate) as (
                 coded,

@@ -1,6 +1,7 @@
 """The faster ways through lossy files give the samples of a plain pass, and leave hashes as they were."""
 
 import io
+import json
 import platform
 import subprocess
 
@@ -215,6 +216,57 @@ def test_a_late_span_has_the_samples_of_a_pass_from_the_start(made, name, decode
         assert sum(decoded_frames) < total * 0.6
 
 
+def ingest_late_segment(source, store, **options):
+    row = {"id": "late", "audio_filepath": str(source), "offset": 8, "duration": 0.5}
+    store.with_suffix(".json").write_text(json.dumps(row))
+    return al.ingest(store.with_suffix(".json"), store, jobs=1, **options)
+
+
+@pytest.fixture
+def small_files_are_long(monkeypatch, tmp_path):
+    monkeypatch.setattr(landmarks, "MIN_BYTES", 0)
+    monkeypatch.setenv("AUDIOLAKE_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.mark.usefixtures("small_files_are_long")
+@pytest.mark.parametrize(("link", "is_read_whole"), [(False, True), (False, False), (True, False)])
+@pytest.mark.parametrize("name", ["vbr.mp3", "music.webm", "speech.webm", "live.webm", "noisy.mka"])
+def test_the_first_late_read_uses_what_the_ingest_counted(
+    made, name, link, is_read_whole, tmp_path, monkeypatch, decoded_frames
+):
+    if not is_read_whole:
+        for module in ("base.files.blob", "store.shards"):
+            monkeypatch.setattr(f"audiolake.{module}.BLOCK", 2048)
+        for module in ("store.clips", "store.shards"):
+            monkeypatch.setattr(f"audiolake.{module}.LARGE", 4096)
+    expected = by_ffmpeg((made / name).read_bytes())
+    ds = ingest_late_segment(made / name, tmp_path / "store", link=link)
+    (audio,) = ds["audio"].to_list()
+    assert audio["total_frames"] == len(expected)
+
+    decoded_frames.clear()
+    assert_close(ds[0]["audio"], expected[audio["start"] :][: audio["frames"], 0])
+    assert (sum(decoded_frames) < 0.6 * len(expected)) == (name != "noisy.mka")
+
+
+@pytest.mark.usefixtures("small_files_are_long")
+def test_only_an_ingest_that_keeps_a_long_file_leaves_landmarks(made, tmp_path):
+    ingest_late_segment(made / "music.webm", tmp_path / "coded", codec="flac")
+    al.ingest(made / "mono-48000.mp3", tmp_path / "short")
+    assert not list(landmarks.ingest_cache().folder.iterdir())
+
+
+@pytest.mark.usefixtures("small_files_are_long")
+def test_damaged_landmarks_of_an_ingest_do_not_move_a_late_span(made, tmp_path):
+    ds = ingest_late_segment(made / "music.webm", tmp_path / "store")
+    expected = by_ffmpeg((made / "music.webm").read_bytes())[8 * 48000 :][:24000, 0]
+    (entry,) = landmarks.ingest_cache().folder.iterdir()
+    numbers = np.fromfile(entry, np.int64)
+    numbers[1::4] += 1  # each landmark's frame
+    numbers.tofile(entry)
+    assert_close(ds[0]["audio"], expected)
+
+
 def test_a_late_span_of_joined_mp3s_counts_what_a_pass_counts(made):
     data = b"".join((made / name).read_bytes() for name in ("vbr.mp3", "xing.mp3", "vbr.mp3"))
     expected = np.concatenate(list(Decoder(Blob(data)).blocks()))
@@ -266,11 +318,14 @@ track = Track(Blob(open(sys.argv[1], "rb").read()), "webm")
     assert python(code, made / "music.webm") == "True\n"
 
 
-def test_a_webm_whose_times_start_late_is_refused_only_if_it_is_cut(made):
+@pytest.mark.usefixtures("small_files_are_long")
+@pytest.mark.parametrize("finds_landmarks", [False, True])
+def test_a_webm_whose_times_start_late_is_refused_only_if_it_is_cut(made, finds_landmarks):
+    landmark_cache = landmarks.ingest_cache() if finds_landmarks else None
     data = (made / "late.webm").read_bytes()
-    assert probe(Blob(data)).frames == len(by_ffmpeg(data))
+    assert probe(Blob(data), landmark_cache).frames == len(by_ffmpeg(data))
     with pytest.raises(AudioError, match="cut short"):
-        probe(Blob(data[: len(data) // 2]))
+        probe(Blob(data[: len(data) // 2]), landmark_cache)
 
 
 def test_eight_channels_keep_their_samples(made):
