@@ -21,6 +21,7 @@ CODINGS: dict[str, dict[str, Any]] = {
 }
 OPUS = {"codec": "opus", "bitrate": 32}
 AAC_TRIALS = 9  # each is short, and the two versions are close
+OPUS_TRIALS = 5
 OPUS_SHARE = 10  # one clip in so many is encoded as Opus, which is slow
 
 
@@ -69,7 +70,7 @@ def measure(bench: Bench) -> dict[str, Any]:
         "seconds": clips.seconds(),
         "encode": bench.compare(encoders, clips.count, 1),
         "opus seconds": few.seconds(),
-        "opus": bench.compare(opus, few.count, 1),
+        "opus": bench.with_trials(OPUS_TRIALS).compare(opus, few.count, OPUS_TRIALS),
         "aac": bench.with_trials(AAC_TRIALS).compare(aac, clips.count),
         "resampled": bench.compare({"audiolake": resampled}, clips.count, 3),
     }

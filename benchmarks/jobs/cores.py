@@ -1,14 +1,30 @@
 """Wall time on two cores beside one."""
 
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from benchmarks import feeds
 from benchmarks.contest import Bench, Entry
 from benchmarks.jobs import curation, ingest, write
 from benchmarks.tables import markdown, median, number
+from benchmarks.trial import Trial
 from benchmarks.versions import Version
 from benchmarks.workloads.cuts import Cuts
+
+TRIALS = 7  # of this checkout; the release has the usual three
+CONTROL_PIECES = 16
+
+
+def compress(trial: Trial, cores: int, size: int) -> int:
+    """Do work that divides perfectly, and so shows what this machine's second core can give."""
+    pieces = np.random.default_rng(0).integers(64, size=(CONTROL_PIECES, size), dtype=np.uint8)
+    with trial.timed(), ThreadPoolExecutor(cores) as threads:
+        compressed = list(threads.map(zlib.compress, pieces))
+    return sum(len(zlib.decompress(piece)) for piece in compressed)
 
 
 def _entries(bench: Bench, version: Version, cores: int) -> dict[str, Entry]:
@@ -42,11 +58,19 @@ def measure(bench: Bench) -> dict[str, Any]:
         for version in bench.versions:
             name = f"{version.name}: {work}"
             entries = {f"{name} on {n}": _entries(bench, version, n)[work] for n in (1, 2)}
-            results[name] = bench.compare(entries, answer, repeats=3)
-    return results
+            trials = 3 if version.path else TRIALS
+            results[name] = bench.with_trials(trials).compare(entries, answer, repeats=trials)
+    control = {f"zlib on {n}": Entry(compress, n, cuts.rows, cores=n) for n in (1, 2)}
+    expected = CONTROL_PIECES * cuts.rows
+    return results | {"control: zlib": bench.with_trials(TRIALS).compare(control, expected, repeats=TRIALS)}
 
 
 def present(data: dict[str, Any]) -> list[str]:
-    walls = {job: [median(runs, "wall") for runs in trials.values()] for job, trials in data.items()}
-    rows = ([job, *map(number, (one, two)), f"{number(one / two)}x"] for job, (one, two) in walls.items())
-    return [markdown(["wall s", "one core", "two cores", "gain"], rows)]
+    rows = []
+    for job, trials in data.items():
+        on_one, on_two = trials.values()
+        one, two = median(on_one, "wall"), median(on_two, "wall")
+        gains = [first["wall"] / second["wall"] for first, second in zip(on_one, on_two, strict=True)]
+        spread = f"{number(min(gains))} to {number(max(gains))}"
+        rows.append([job, number(one), number(two), f"{number(one / two)}x", spread])
+    return [markdown(["wall s", "one core", "two cores", "gain", "gains of single turns"], rows)]

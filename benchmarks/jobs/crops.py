@@ -85,6 +85,18 @@ def segments(trial: Trial, stores: dict[str, Path], remembers: bool) -> int:
     return len(stores)
 
 
+def after_ingest(trial: Trial, manifests: dict[str, Path]) -> int:
+    """Time the first late segment on the machine that made the store."""
+    al = audiolake()
+    trial.empty_cache()
+    with trial.timed():
+        for format, manifest in manifests.items():
+            dataset = al.ingest(manifest, trial.folder / manifest.parent.name, jobs=1)
+            dataset[0]  # which reads the table
+            trial.figures[format] = _milliseconds(dataset, [len(dataset) - 1])
+    return len(manifests)
+
+
 def measure(bench: Bench) -> dict[str, Any]:
     entries = {
         version.name: Entry(
@@ -95,7 +107,12 @@ def measure(bench: Bench) -> dict[str, Any]:
         )
         for version in bench.versions
     }
-    return {"seconds": bench.size.recording_seconds, "trials": bench.compare(entries, len(FORMATS), 1)}
+    ingest = Entry(after_ingest, {format: _manifest(bench, format) for format in FORMATS})
+    return {
+        "seconds": bench.size.recording_seconds,
+        "trials": bench.compare(entries, len(FORMATS), 1),
+        "after ingest": bench.compare({"audiolake": ingest}, len(FORMATS), 1)["audiolake"],
+    }
 
 
 def present(data: dict[str, Any]) -> list[str]:
@@ -104,7 +121,15 @@ def present(data: dict[str, Any]) -> list[str]:
     for format in FORMATS:
         early, late, first = (median(ours, f"{format}: {kind}") for kind in ("early", "late", "first late"))
         theirs = (median(runs, f"{format}: late") for _, runs in others)
-        rows.append([format, *map(number, [early, late, late / early, first, *theirs])])
+        ingested = median(data["after ingest"], format)
+        rows.append([format, *map(number, [early, late, late / early, ingested, first, *theirs])])
     title = f"CPU ms for {SEGMENT_SECONDS} s of {data['seconds']:,} s"
-    header = [title, "early", "late", "late / early", "first late, on an empty cache"]
+    header = [
+        title,
+        "early",
+        "late",
+        "late / early",
+        "first late, after ingest",
+        "first late, on an empty cache",
+    ]
     return [markdown([*header, *(f"late, {name}" for name, _ in others)], rows)]
