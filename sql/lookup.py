@@ -11,9 +11,10 @@ from audiolake.base.errors import MissingRowError
 from audiolake.base.hashing import digest
 from audiolake.sql import arrays
 from audiolake.sql.selection import Selection
-from audiolake.store import parquet, parquet_thrift
+from audiolake.store import parquet, parquet_check, parquet_thrift
 from audiolake.store.parquet_thrift import Range
 from audiolake.store.rows import RowReader, cache_prefix
+from audiolake.store.snapshot import Part
 
 INDEX_FORMAT = 1  # part of the cache's key, so it changes with `_hashes`
 HELD_INDEXES = 256  # of files, kept open between calls
@@ -56,6 +57,7 @@ class IdFinder:
         self._snapshot = rows.snapshot
         self._ranges: dict[int, list[Range]] = {}
         self._indexes: dict[int, np.ndarray] = {}
+        self._unproven: list[Part] = []  # files whose ranges come from a footer that has no checksum
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IdFinder, (self._rows,)
@@ -73,6 +75,9 @@ class IdFinder:
                 position = int(self._snapshot.starts[file]) + (entry & _ROW_MASK)
                 if self._rows.row(position, ["id"])["id"] == id:
                     return position
+        if self._unproven:  # a damaged range could have hidden the row
+            parquet_check.check(self._snapshot, self._unproven, ["id"])
+            self._unproven = []
         return None
 
     def _ranges_of(self, file: int) -> list[Range]:
@@ -84,6 +89,8 @@ class IdFinder:
                     self._ranges[file] = parquet_thrift.read_ranges(opened.tail, "id")
                 except ValueError as error:
                     raise parquet.damaged(self._snapshot.locate(part), error) from None
+                if not opened.sums:
+                    self._unproven.append(part)
         return self._ranges[file]
 
     def _index_of(self, file: int) -> np.ndarray:

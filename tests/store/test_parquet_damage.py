@@ -107,7 +107,7 @@ def test_nothing_is_derived_from_a_damaged_page(store, use):
 def test_only_the_columns_that_are_read_are_checked(store):
     flip_page(store.files()[0], "audio.path")
     assert len(store.filter("n >= 1090 and audio.channels is null")) == 10
-    with pytest.raises(al.DataError, match="damaged"):
+    with pytest.raises(al.DataError, match="or damaged"):
         store.selection.check(["audio"])
 
 
@@ -120,8 +120,17 @@ def test_a_damaged_footer_is_noticed(store, original):
     footer = len(data) - 8 - pq.read_metadata(path).serialized_size
     start = data.index(original, footer) if original == b"text" else data.rindex(original, footer)
     flip(path, start, 64)
-    with pytest.raises(al.DataError, match="damaged"):
+    with pytest.raises(al.DataError, match="or damaged"):
         store.selection.check()
+
+
+def test_a_row_that_a_damaged_range_hides_is_not_called_missing(store):
+    with pytest.raises(KeyError):
+        store.get("u999")
+    (path,) = store.files()
+    flip(path, Path(path).read_bytes().rindex(b"u99") + 1)  # the largest id of its group becomes u89
+    with pytest.raises(al.DataError, match="or damaged"):
+        al.open(store.path).get("u99")
 
 
 def test_statistics_that_do_not_fit_the_schema_do_not_end_the_process(store):
@@ -129,7 +138,7 @@ def test_statistics_that_do_not_fit_the_schema_do_not_end_the_process(store):
     data = Path(path).read_bytes()
     optional_id = b"\x25\x02\x18\x02id"  # in the footer's schema: the repetition type, and the name
     flip(path, data.rindex(optional_id) + 1, 2)  # which makes the column required
-    with pytest.raises(al.DataError, match="damaged"):
+    with pytest.raises(al.DataError, match="or damaged"):
         store.selection.check()
 
 
@@ -174,5 +183,5 @@ def test_a_garbled_page_header_is_not_called_a_mistake_in_the_query(sound_store)
 def test_a_damaged_query_result_is_noticed(sound_store):
     result = sound_store.query("from manifest")
     flip(result.files()[0], 40)
-    with pytest.raises(al.DataError, match="damaged"):
+    with pytest.raises(al.DataError, match="or damaged"):
         result.selection.check(["duration"])
