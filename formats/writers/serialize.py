@@ -12,6 +12,7 @@ import pyarrow as pa
 from audiolake.sql import frames
 from audiolake.store.shards import tar_padding
 
+SLICE_ROWS = 4096  # written as JSON at a time: so few that Polars' copies stay in the CPU's cache
 JSON_SUFFIXES = tuple(base + end for base in (".jsonl", ".json", ".ndjson") for end in ("", ".gz", ".zst"))
 _CODECS_AND_LEVELS = {"gz": ("gzip", 4), "zst": ("zstd", 3)}
 
@@ -37,7 +38,8 @@ def table_lines(table: pa.Table) -> bytes:
         return json_lines(table.to_pylist())
     frames.refuse_after_fork("An export to JSON", remedy="Export from the first process")
     file = _Pieces()
-    pl.DataFrame(table).write_ndjson(cast(BinaryIO, file))
+    for rows in pl.DataFrame(table).iter_slices(SLICE_ROWS):
+        rows.write_ndjson(cast(BinaryIO, file))
     return b"".join(file.pieces)
 
 
