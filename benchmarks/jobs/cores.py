@@ -13,7 +13,6 @@ from benchmarks.jobs import curation, ingest, write
 from benchmarks.tables import markdown, median, number
 from benchmarks.trial import Trial
 from benchmarks.versions import Version
-from benchmarks.workloads.cuts import Cuts
 
 TRIALS = 7  # of this checkout; the release has the usual three
 CONTROL_PIECES = 16
@@ -29,7 +28,7 @@ def compress(trial: Trial, cores: int, size: int) -> int:
 
 def _entries(bench: Bench, version: Version, cores: int) -> dict[str, Entry]:
     """Return each kind of work, for one version on so many cores."""
-    cuts = _cuts(bench)
+    cuts = bench.cuts(bench.size.rows[1])
     store = cuts.store(version)
     entry = partial(Entry, cores=cores, path=version.path)
     workers = {"num_workers": 2 * (cores - 1)}
@@ -41,12 +40,8 @@ def _entries(bench: Bench, version: Version, cores: int) -> dict[str, Entry]:
     }
 
 
-def _cuts(bench: Bench) -> Cuts:
-    return bench.cuts(bench.size.rows[1] // 2)
-
-
 def measure(bench: Bench) -> dict[str, Any]:
-    cuts = _cuts(bench)
+    cuts = bench.cuts(bench.size.rows[1])
     answers = {
         "ingest": cuts.totals(),
         "export": cuts.rows,
