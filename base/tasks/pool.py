@@ -123,10 +123,28 @@ class Pool:
             self._threads = self._threads or ThreadPoolExecutor(self.jobs)
             yield from self._map_on([self._threads], function, tasks)
         elif has_large_tasks:
-            paths = (_save_task(task, self._task_folder) for task in tasks)
-            yield from self._map_in_processes(partial(_run_saved_task, function), paths)
+            yield from self._map_through_files(function, tasks)
         else:
             yield from self._map_in_processes(function, tasks)
+
+    def _map_through_files(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task]
+    ) -> Iterator[Result]:
+        """Hand each task over in a file. A finished task's is used again, which needs no fresh pages."""
+        free: list[str] = []
+        in_use: deque[str] = deque()  # in the order of the tasks, and so of the results
+
+        def save(task: Task) -> str:
+            path = free.pop() if free else os.path.join(self._task_folder, uuid.uuid4().hex)
+            in_use.append(path)
+            _save_task(task, path)
+            return path
+
+        for result in self._map_in_processes(partial(_run_saved_task, function), map(save, tasks)):
+            free.append(in_use.popleft())
+            yield result
+        for path in free:
+            os.unlink(path)
 
     def _map_in_processes(
         self, function: Callable[[Task], Result], tasks: Iterable[Task]
@@ -183,24 +201,21 @@ class Pool:
             shutil.rmtree(self._task_folder, ignore_errors=True)
 
 
-def _save_task(task: object, folder: str) -> str:
-    """Write a task into a folder that only this user can reach, and return the file's path."""
+def _save_task(task: object, path: str) -> None:
+    """Write a task over the start of a file, in a folder that only this user can reach."""
     import cloudpickle
 
-    path = os.path.join(folder, uuid.uuid4().hex)
     try:
-        with open(path, "wb") as file:
+        with open(path, "r+b" if os.path.exists(path) else "wb") as file:
             cloudpickle.dump(task, file)
     except OSError as error:
         error.filename = path  # a failed write does not say which disk is full
         raise
-    return path
 
 
 def _run_saved_task(function: Callable[[Any], Result], path: str) -> Result:
     with open(path, "rb") as file:
         task = pickle.load(file)
-    os.unlink(path)
     return function(task)
 
 

@@ -58,12 +58,25 @@ with Pool(jobs=2) as pool:
     assert (done.returncode, list(tmp_path.iterdir())) == (status, []), done.stderr
 
 
+@pytest.mark.slow
+def test_large_tasks_of_any_size_arrive_whole_through_a_few_files():
+    tasks = [bytes([number]) * (number * 7919 % 50_000) for number in range(60)]
+    with Pool(jobs=2) as workers:
+        first = workers.map(bytes, tasks, has_large_tasks=True)
+        second = workers.map(bytes, tasks[::-1], has_large_tasks=True)
+        for index, results in enumerate(zip(first, second, strict=True)):
+            assert results == (tasks[index], tasks[-1 - index])
+            assert len(os.listdir(workers._task_folder)) <= 8
+        assert index == len(tasks) - 1
+        assert not os.listdir(workers._task_folder)
+
+
 def test_a_task_that_finds_no_room_names_its_file(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    pool._save_task(b"", str(tmp_path))  # so that its imports are done
+    pool._save_task(b"", str(tmp_path / "task"))  # so that its imports are done
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
         with pytest.raises(OSError, match=tmp_path.name):
-            pool._save_task(bytes(2 << 20), str(tmp_path))
+            pool._save_task(bytes(2 << 20), str(tmp_path / "task"))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
