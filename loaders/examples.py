@@ -19,6 +19,7 @@ from audiolake.store.schema import array_columns, audio_columns, decoded_columns
 Example = dict[str, Any]
 UNKNOWN_RATE = 0
 _NO_AUDIO = -1
+_MAPPED_DISCOUNT = 4  # opening a column again costs more than reading one row, so more are kept open
 _CLIPS_TO_TRY = 20  # for a rate, in each selection
 
 
@@ -103,7 +104,7 @@ class Examples:
         self.schema = pa.schema(map(selection.snapshot.schema.field, self.columns))
         self.audio_columns = decoded_columns(self.schema)
         self.array_columns = array_columns(self.schema)
-        self._rows = RowReader(selection.snapshot)
+        self._rows = RowReader(selection.snapshot, mapped_discount=_MAPPED_DISCOUNT)
         self._length = len(selection)  # resolves the filter now, before any fork
 
     def __len__(self) -> int:

@@ -40,11 +40,14 @@ class RowReader:
     Args:
         snapshot: The version to read.
         held: How many bytes of columns to keep open between calls.
+        mapped_discount: So many bytes of a column count as one if it is mapped from the cache, where
+            processes share it.
     """
 
-    def __init__(self, snapshot: Snapshot, held: int = HELD_BYTES) -> None:
+    def __init__(self, snapshot: Snapshot, held: int = HELD_BYTES, mapped_discount: int = 1) -> None:
         self.snapshot = snapshot
         self._held_limit = held
+        self._mapped_discount = mapped_discount
         self._cache = Cache()
         self._group_starts: dict[int, np.ndarray] = {}
         self._held: OrderedDict[_ColumnKey, _Held] = OrderedDict()  # the most recently used is last
@@ -52,7 +55,7 @@ class RowReader:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowReader, (self.snapshot, self._held_limit)
+        return RowReader, (self.snapshot, self._held_limit, self._mapped_discount)
 
     def take(self, positions: np.ndarray, columns: Sequence[str]) -> pa.Table:
         """Return the rows at `positions`, in that order. Ask for many at once: each group is read once."""
@@ -115,7 +118,8 @@ class RowReader:
         buffer = self._cache.get(self._entry(part, group, field))
         if buffer:
             with suppress(OSError, pa.ArrowException):  # a damaged entry is a miss
-                return self._hold(key, pa.ipc.open_file(buffer).get_batch(0).column(0), buffer.size)
+                array = pa.ipc.open_file(buffer).get_batch(0).column(0)
+                return self._hold(key, array, buffer.size // self._mapped_discount)
         return None
 
     def _store(self, part: int, group: int, field: pa.Field, array: pa.Array) -> pa.Array:

@@ -54,3 +54,16 @@ def test_statistics_that_do_not_fit_the_schema_do_not_end_the_process(rows):
         path.write_bytes(path.read_bytes().replace(optional_id, required_id))
     with pytest.raises(al.DataError, match="damaged"):
         rows.get("ab")
+
+
+@pytest.mark.parametrize(
+    "cache_size, most_bytes", [("1GB", 40_000), ("1", 10_000)], ids=["mapped", "private"]
+)
+def test_only_mapped_columns_are_held_beyond_the_limit(tmp_path, monkeypatch, cache_size, most_bytes):
+    monkeypatch.setattr(parquet, "GROUP_ROWS", 2)
+    records = [{"id": f"u{n}", "duration": 1, "text": f"{n:04}" * 250} for n in range(60)]
+    snapshot = store_without_audio(tmp_path, records).selection.snapshot
+    monkeypatch.setenv("AUDIOLAKE_CACHE_SIZE", cache_size)
+    reader = pickle.loads(pickle.dumps(RowReader(snapshot, held=10_000, mapped_discount=4)))
+    assert [reader.row(n, ["text"])["text"] for n in range(60)] == [record["text"] for record in records]
+    assert most_bytes / 2 < sum(held.array.nbytes for held in reader._held.values()) <= most_bytes
