@@ -13,6 +13,7 @@ from benchmarks.jobs import curation, ingest, write
 from benchmarks.tables import markdown, median, number
 from benchmarks.trial import Trial
 from benchmarks.versions import Version
+from benchmarks.workloads.clips import Clips
 
 TRIALS = 7  # of this checkout; the release has the usual three
 CONTROL_PIECES = 16
@@ -36,8 +37,16 @@ def _entries(bench: Bench, version: Version, cores: int) -> dict[str, Entry]:
         "ingest": entry(ingest.ours, cuts.manifest(), cores),
         "export": entry(write.ours, store, "lhotse", cores),
         "set every text": entry(curation.change, store, "set every text"),
-        "loading FLAC": entry(feeds.drain, feeds.ours, bench.clips().store("flac", version), workers),
+    } | {
+        name: entry(feeds.drain, feeds.ours, clips.store("flac", version), workers)
+        for name, clips in _epochs(bench).items()
     }
+
+
+def _epochs(bench: Bench) -> dict[str, Clips]:
+    """Return a short epoch, in which the loader's start shows, and a longer one."""
+    counts = (bench.size.clips, 5 * bench.size.clips)
+    return {f"loading {count:,} FLAC clips": bench.clips(count) for count in counts}
 
 
 def measure(bench: Bench) -> dict[str, Any]:
@@ -46,8 +55,7 @@ def measure(bench: Bench) -> dict[str, Any]:
         "ingest": cuts.totals(),
         "export": cuts.rows,
         "set every text": [cuts.rows, False],
-        "loading FLAC": bench.clips().totals(),
-    }
+    } | {name: clips.totals() for name, clips in _epochs(bench).items()}
     results = {}
     for work, answer in answers.items():
         for version in bench.versions:
