@@ -133,7 +133,8 @@ def _opened(
     with _scratch_errors(), ExitStack() as stack:
         for selection in given.selections:
             stack.enter_context(leases.Lease(selection.snapshot))
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="audiolake-"))
+        scratch_folder = tempfile.TemporaryDirectory(prefix="audiolake-")
+        scratch = stack.enter_context(scratch_folder)
         index_path = os.path.join(scratch, "index")
         with mounts.using(index_path) as index:
             unpacker = Unpacker(index, scratch, new_writer, reject, progress)
@@ -143,6 +144,8 @@ def _opened(
         if has_mounts:
             stack.enter_context(mounts.using(index_path))
             pool = _MountingPool(pool, index_path)
+        else:
+            scratch_folder.cleanup()  # now, since an ingest that is killed cannot
         mounted = Given([*paths, *others], given.format, replace(given.reading, root=root))
         yield Opened(_Reader(mounted, unpacker.archives), pool)
 

@@ -90,6 +90,20 @@ def test_audio_takes_no_room_in_the_temporary_folder(corpus, tmp_path, monkeypat
     assert not list(scratch.iterdir())
 
 
+def test_without_an_archive_a_kill_would_leave_nothing_in_the_temporary_folder(corpus, tmp_path, monkeypatch):
+    scratch, listings, pack_audio = tmp_path / "scratch", [], pack.pack_audio
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+
+    def list_and_pack(state):
+        listings.append(os.listdir(scratch))
+        pack_audio(state)
+
+    monkeypatch.setattr(pack, "pack_audio", list_and_pack)
+    np.testing.assert_equal(heard(ingest(tmp_path / "voice", tmp_path)), corpus)
+    assert listings == [[]]
+
+
 @pytest.mark.parametrize("audio", ["wavs.zip", "wavs.tar", "wavs.tar.gz"])
 @pytest.mark.parametrize("how", ["folder", "together", "root"])
 def test_a_manifest_finds_its_audio_in_an_archive(audio, how, corpus, tmp_path):
