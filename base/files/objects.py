@@ -133,8 +133,10 @@ def read(path: str, offset: int, size: int | None) -> bytes:
             # Some servers, such as Azurite, answer for the very end with a range that the client rejects.
             if re.search("(?i)content.range|wanted range", str(error)) and offset >= client.head(key)["size"]:
                 return b""
-            if "response body error" in str(error) and not is_forked:
-                # obstore has asked for the rest of a cut body up to the limit, but does not say so.
+            is_cut = "response body error" in str(error) and not is_forked
+            is_in_a_refusal = "Error performing" in str(error)  # which obstore has not asked for again
+            if is_cut and not is_in_a_refusal:
+                # obstore has asked for the rest of the object up to the limit, but does not say so.
                 raise failures.describe(path, error, variables.attempts()) from None
             raise
 

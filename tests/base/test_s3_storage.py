@@ -196,6 +196,16 @@ def test_pauses_double_up_to_the_stated_limit(monkeypatch):
     assert pauses[:8] == sorted(pauses[:8]) and 11 < sum(pauses) < 23
 
 
+def test_a_refusal_that_is_cut_short_is_asked_for_again(bucket, proxy):
+    storage.write(f"{bucket}/data", DATA)
+    proxy.fail("short")
+    assert storage.read(f"{bucket}/data", len(DATA), 5) == b""
+    proxy.fail("short")
+    with pytest.raises(FileNotFoundError):
+        storage.read(f"{bucket}/absent")
+    assert len(proxy.matching(method="GET")) == 4
+
+
 CHILDREN = """
 import multiprocessing, random, sys
 from audiolake.base.files import storage
