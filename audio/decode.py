@@ -197,7 +197,7 @@ class Decoder:
         if self._plain_opus and is_whole and not exact and plain_opus.read_into(self._plain_opus, out):
             return len(out)
         if not self.xing_frames and not exact and landmarks.would_help(self.format, start / self.rate):
-            return _fill(out, landmarks.blocks(self._track(), start, len(out)))
+            return _fill(out, landmarks.blocks(self.track(), start, len(out)))
         if self._plain_mp3 and not exact and plain_mp3.read_into(self._plain_mp3, start, out):
             return len(out)
         if self.uses_av or self.links:
@@ -211,7 +211,7 @@ class Decoder:
         stops_early = self.flac and frames > left and flac.ends_in_a_tag(self.blob)
         return left if stops_early else frames
 
-    def _track(self) -> Track:
+    def track(self) -> Track:
         """Return the file as PyAV opens it, for one pass."""
         try:
             return self._unread_tracks.pop()
@@ -230,7 +230,7 @@ class Decoder:
         if self.links:
             yield from self._blocks_of_links(start)
         elif self.uses_av:
-            yield from self._track().blocks(start, frames)
+            yield from self.track().blocks(start, frames)
         elif self._plain_wav or self.native_flac:
             yield from self._blocks_of_known_length(start, frames)
         else:

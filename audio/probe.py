@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from audiolake.audio.codecs import flac, landmarks, mp3, ogg
-from audiolake.audio.codecs.containers import Track
 from audiolake.audio.decode import PADDING_FRAMES, SPHERE_HEADER_BYTES, Decoder
 from audiolake.audio.sniff import OGG_FORMATS
 from audiolake.base.cache import Cache
@@ -72,9 +71,9 @@ def _header_is_proven(decoder: Decoder) -> bool:
 
 
 def _count_frames(decoder: Decoder, landmark_cache: Cache | None) -> int:
-    blob, format = decoder.blob, decoder.format
-    if landmark_cache and not decoder.xing_frames and landmarks.may_be_needed(format, blob.size):
-        frames = landmarks.count_frames(Track(blob, format), landmark_cache, MAX_SAMPLES // decoder.channels)
+    may_need_landmarks = landmarks.may_be_needed(decoder.format, decoder.blob.size)
+    if landmark_cache and may_need_landmarks and not decoder.xing_frames:
+        frames = landmarks.count_frames(decoder.track(), landmark_cache, MAX_SAMPLES // decoder.channels)
         _check_length(decoder, frames)
         return frames
     frames = 0

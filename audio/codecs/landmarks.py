@@ -20,7 +20,8 @@ from audiolake.audio.codecs import joins, mp3
 from audiolake.audio.codecs.containers import Packets, Sound, Track, to_float
 from audiolake.base.cache import Cache
 from audiolake.base.errors import AudioError
-from audiolake.base.files.blob import Blob, Bytes, content_key
+from audiolake.base.files.blob import Blob, Bytes
+from audiolake.base.hashing import digest
 
 MIN_START = 30  # seconds: an earlier start is reached by decoding, so short clips add nothing to the cache
 SPACING = 0.2  # seconds between landmarks
@@ -65,8 +66,7 @@ def count_frames(track: Track, cache: Cache, limit: int) -> int:
     """Return a track's length, or a count past `limit`. A long one's landmarks are left in `cache`."""
     landmarks, frames = _find_landmarks(track, end=limit + 1)
     if track.codec in _FORGETFUL_CODECS and 2 * MIN_START * track.rate < frames <= limit:
-        key = content_key(track.blob.size, track.blob.checksum())
-        cache.put_checked(_entry_name(key, "all"), landmarks.tobytes())
+        cache.put_checked(_ingest_entry_name(track.blob.size, track.blob.checksum()), landmarks.tobytes())
     return frames
 
 
@@ -148,10 +148,11 @@ def _landmarks(track: Track, start: int) -> np.ndarray:
     Those that are found here reach to the next power of two, so that costs at most twice what decoding up to
     `start` does. They are named by the file's place, since nothing has checked all of its bytes.
     """
-    key = track.blob.content_key()
-    ingested = ingest_cache().get_checked(_entry_name(key, "all")) if key else None
-    if ingested is not None:
-        return np.frombuffer(ingested, _LANDMARK)
+    checksum = track.blob.known_checksum()
+    if checksum is not None:
+        ingested = ingest_cache().get_checked(_ingest_entry_name(track.blob.size, checksum))
+        if ingested is not None:
+            return np.frombuffer(ingested, _LANDMARK)
     end = 1 << start.bit_length()
 
     def find() -> bytes:
@@ -159,6 +160,11 @@ def _landmarks(track: Track, start: int) -> np.ndarray:
         return landmarks.tobytes()
 
     return np.frombuffer(Cache().get_or_build(_entry_name(track.blob.cache_key(), end), find), _LANDMARK)
+
+
+def _ingest_entry_name(size: int, checksum: int) -> str:
+    """Name a whole file's landmarks by its bytes, which an ingest may move into a shard."""
+    return _entry_name(digest(size, checksum), "all")
 
 
 def _entry_name(file_key: str, reach: int | str) -> str:

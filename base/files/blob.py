@@ -49,11 +49,11 @@ class Blob:
 
     def cache_key(self) -> str:
         """Return a name for these bytes, under which what was learnt of them may be cached."""
-        return content_key(self.size, self.checksum())
+        return digest(self.size, self.checksum())
 
-    def content_key(self) -> str | None:
-        """Return a name that these bytes have wherever they lie, or None if they must be fetched for that."""
-        return content_key(self.size, self.checksum())
+    def known_checksum(self) -> int | None:
+        """Return the checksum, or None if the bytes would have to be fetched for it."""
+        return self.checksum()
 
     def block_span(self, first: int, last: int) -> tuple[int, int]:
         """Return (start, count) of blocks `first` up to `last`. The final block takes the remainder."""
@@ -98,8 +98,8 @@ class FileBlob(Blob):
     def cache_key(self) -> str:
         return digest(self.path, self.offset, self.size, self.sums or storage.stat(self.path))
 
-    def content_key(self) -> str | None:
-        return None if self._ingested_as is None else content_key(self.size, self._ingested_as)
+    def known_checksum(self) -> int | None:
+        return self._ingested_as
 
     def _fetch(self, start: int, end: int) -> tuple[int, Bytes]:
         """Read the blocks that hold a range. Return where they start, and their bytes."""
@@ -119,11 +119,6 @@ class FileBlob(Blob):
             expected = sums[block * CHECKSUM_BYTES : (block + 1) * CHECKSUM_BYTES]
             if actual.to_bytes(CHECKSUM_BYTES, "little") != expected:
                 raise checksum_error()
-
-
-def content_key(size: int, checksum: int) -> str:
-    """Name bytes by their size and checksum."""
-    return digest(size, checksum)
 
 
 def checksum_error() -> AudioError:

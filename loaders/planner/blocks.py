@@ -38,12 +38,11 @@ def _row_bytes(source: SourceStream) -> np.ndarray:
     templates = {"audio": _AUDIO_BYTES} | dict.fromkeys(
         clip_columns(source.selection.snapshot.schema), _CLIPS_BYTES
     )
-    sizes = [
-        templates.get(name, _ARRAY_BYTES).format(engine.quote_name(name)) for name in _columns_read(source)
-    ]
+    columns = _columns_read(source)
+    sizes = [templates.get(name, _ARRAY_BYTES).format(engine.quote_name(name)) for name in columns]
     total = " + ".join(f"coalesce({size}, 0)" for size in sizes) or "0"
     row_bytes = f"ceil(coalesce(nullif({total}, 0), {_BARE_ROW_BYTES}))"
-    if _columns_read(source) == ["audio"]:  # the same value, with less arithmetic for a whole file
+    if columns == ["audio"]:  # the same value, with less arithmetic for a whole file
         row_bytes = f"CASE WHEN {_IS_WHOLE_FILE} THEN audio.size ELSE {row_bytes} END"
     return source.selection.numbers(row_bytes)
 

@@ -1,7 +1,6 @@
 """The faster ways through lossy files give the samples of a plain pass, and leave hashes as they were."""
 
 import io
-import json
 import platform
 import subprocess
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 import xxhash
-from support import program, python, require, shared
+from support import program, python, require, shared, write_jsonl
 
 import audiolake as al
 from audiolake.audio.codecs import containers, landmarks, mp3, ogg, sound_files
@@ -218,8 +217,7 @@ def test_a_late_span_has_the_samples_of_a_pass_from_the_start(made, name, decode
 
 def ingest_late_segment(source, store, **options):
     row = {"id": "late", "audio_filepath": str(source), "offset": 8, "duration": 0.5}
-    store.with_suffix(".json").write_text(json.dumps(row))
-    return al.ingest(store.with_suffix(".json"), store, jobs=1, **options)
+    return al.ingest(write_jsonl(store.with_suffix(".json"), [row]), store, jobs=1, **options)
 
 
 @pytest.fixture
